@@ -1,0 +1,3 @@
+from sage.cli import main
+
+raise SystemExit(main())

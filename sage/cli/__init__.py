@@ -1,0 +1,77 @@
+"""The `sage` command. Each command imports torch only when it runs, so that help is instant."""
+
+import argparse
+import errno
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from sage import __version__
+from sage.cli import bench, demo, predict, score, test, train
+from sage.errors import SageError, first_line
+
+COMMANDS = (demo, train, test, predict, score, bench)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\nSee '{self.prog} --help'.\n")
+
+
+class _Console(logging.Handler):
+    """Writes above a progress bar, and keeps standard output for results."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        tqdm.write(level + record.getMessage(), sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="sage", description="Train and use SAGE vision models.")
+    parser.add_argument("--version", action="version", version=f"sage {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        name, about = module.__name__.rpartition(".")[2], module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+
+    logger, console = logging.getLogger("sage"), _Console(logging.INFO)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(console)
+    try:
+        args.run(args)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if (message := _explain(error)) is None:
+            raise
+        logger.error(message)
+        return 1
+    finally:
+        logger.removeHandler(console)
+    return 0
+
+
+def _explain(error: Exception) -> str | None:
+    """Words for what the user can fix. Anything else is a bug, and keeps its traceback."""
+    if isinstance(error, SageError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"There is no room on the disk ({error.strerror}). Free some, or lower "
+            "runtime.keep_checkpoints, and repeat the command. Earlier checkpoints are intact."
+        )
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}."
+    text = str(error)
+    if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
+        return (
+            f"Out of memory: {first_line(error)}\nLower --size, or keep the same result with "
+            "--cfg-options runtime.micro_batch=1 runtime.activation_checkpointing=True."
+        )
+    return None

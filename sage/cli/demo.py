@@ -1,0 +1,48 @@
+"""Train a tiny model on generated shapes and draw its predictions. Downloads nothing."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from sage.cli import options
+from sage.cli.predict import THRESHOLD
+
+logger = logging.getLogger(__name__)
+
+STEPS = 1000
+DRAWN = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/demo"), metavar="DIR")
+    parser.add_argument("--steps", type=int, default=STEPS, metavar="N")
+    options.add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from sage.engine.recipe import load_recipe
+    from sage.engine.train import train
+    from sage.inference.folders import plan_drawings, predict_files
+    from sage.inference.predictor import Predictor
+    from sage.models.file import load_model
+    from sage.tasks import get_task
+
+    data, out = args.work_dir / "shapes", args.work_dir / "predictions"
+    settings = {
+        "model.size": "tiny",
+        "data.root": str(data),
+        "work_dir": str(args.work_dir),
+        "train.steps": args.steps,
+        "image.scale": (0.9, 1.2),
+        "runtime.device": args.device,
+        "runtime.log_every": 50,
+    }
+    recipe = load_recipe("instance", settings)
+    logger.info(f"Generating images in {data}")
+    get_task(recipe.task).generate(data, train=2000, val=100, size=recipe.image.size)
+    runner = train(recipe)
+
+    unseen = [runner.dataset.splits["val"][index].path for index in range(DRAWN)]
+    predictor = Predictor(load_model(runner.files.last), runner.device)
+    predict_files(predictor, plan_drawings(unseen, out), out, THRESHOLD)
+    print(f"Mask AP50 on unseen images: {100 * runner.position.metrics['mask_ap50']:.1f}")

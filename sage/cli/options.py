@@ -1,0 +1,76 @@
+"""Options and output that several commands share."""
+
+import argparse
+import ast
+from pathlib import Path
+from typing import Any
+
+from sage.files import write_json
+
+SETTINGS = {
+    "data": "data.root",
+    "work_dir": "work_dir",
+    "model": "model.size",
+    "weights": "model.weights",
+    "steps": "train.steps",
+    "batch": "train.batch",
+    "seed": "train.seed",
+    "size": "image.size",
+    "device": "runtime.device",
+}
+"""The recipe setting that each option is short for."""
+
+
+def add_device(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
+    parser.add_argument(
+        "--device",
+        choices=("auto", "npu", "cuda", "cpu"),
+        default=default,
+        help="auto, the default, takes the first present of the others",
+    )
+
+
+def add_recipe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "recipe", metavar="RECIPE", help="a config file, or a name such as instance"
+    )
+    parser.add_argument("--model", choices=("tiny", "s", "b", "l"), help="the model's size")
+    parser.add_argument("--batch", type=int, metavar="N", help="images a step, over all devices")
+    parser.add_argument("--size", type=int, metavar="PX", help="the side of the training images")
+    add_device(parser, default=None)
+    parser.add_argument(
+        "--cfg-options",
+        type=_assignment,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any setting of the recipe, such as optimizer.lr=2e-4",
+    )
+
+
+def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
+    given = {key: getattr(args, option, None) for option, key in SETTINGS.items()}
+    return dict(args.cfg_options) | {k: value for k, value in given.items() if value is not None}
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    """A Python literal where the value is one, and otherwise text for its setting to interpret."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form KEY=VALUE")
+    try:
+        return key, ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return key, value
+
+
+def add_metrics_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="FILE.json", help="write the metrics here too")
+
+
+def report_metrics(metrics: dict[str, float], out: Path | None) -> None:
+    for name, value in metrics.items():
+        print(f"{name:<16}{value:.4f}")
+    if out is not None:
+        write_json(out, metrics)

@@ -1,0 +1,38 @@
+"""Draw a model's predictions on images, and write them to predictions.json."""
+
+import argparse
+from pathlib import Path
+
+from sage.cli import options
+from sage.errors import SageError
+
+THRESHOLD = 0.3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a .safetensors file from a run")
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="images or folders")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        default=THRESHOLD,
+        metavar="SCORE",
+        help="the lowest score kept (default: %(default)s); use 0 for results to be scored",
+    )
+    options.add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if not 0 <= args.threshold <= 1:
+        raise SageError(f"--threshold is a score from 0 to 1, not {args.threshold}.")
+
+    from sage.device import select_device
+    from sage.inference.folders import plan_drawings, predict_files
+    from sage.inference.predictor import Predictor
+    from sage.models.file import load_model
+
+    plan, device = plan_drawings(args.inputs, args.out), select_device(args.device)
+    predictor = Predictor(load_model(args.model), device)
+    if failed := predict_files(predictor, plan, args.out, args.threshold):
+        raise SageError(f"{failed} of {len(plan)} images could not be read.")

@@ -1,0 +1,23 @@
+"""Train a model. The same command again resumes the run."""
+
+import argparse
+
+from sage.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_recipe(parser)
+    parser.add_argument("--data", metavar="DIR", help="the dataset's folder")
+    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/RECIPE")
+    parser.add_argument("--steps", type=int, metavar="N", help="rescales every schedule")
+    parser.add_argument("--seed", type=int, metavar="N")
+    parser.add_argument(
+        "--weights", metavar="NAME|FILE|none", help="the ViT's: a timm name, a file, or random"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from sage.engine.recipe import load_recipe
+    from sage.engine.train import train
+
+    train(load_recipe(args.recipe, options.recipe_options(args)))

@@ -1,0 +1,145 @@
+"""The stream of training batches, and batches of images to predict."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from sage.data.batch import NOISE_LENGTH, Batch, Example, collate
+from sage.data.images import read_image
+from sage.data.sample import Sample
+from sage.data.warp import ImageSettings, Warp
+from sage.device import Device
+from sage.errors import SageError
+
+Augment = Callable[[Sample, np.random.Generator], Example]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An endless, shuffled sequence of augmented examples, cut into steps.
+
+    An example depends on the seed and its position alone. So a run resumes at any step at no
+    cost, and sees the same data however a step is split among workers and micro-batches.
+    """
+
+    samples: Sequence[Sample]
+    augment: Augment
+    seed: int
+    batch: int
+    micro_batch: int
+
+    def __getitem__(self, step: int) -> list[Batch]:
+        examples = [self.example(position) for position in self.positions(step)]
+        starts = range(0, len(examples), self.micro_batch)
+        return [collate(examples[start : start + self.micro_batch]) for start in starts]
+
+    def positions(self, step: int) -> range:
+        return range(step * self.batch, (step + 1) * self.batch)
+
+    def index(self, position: int) -> int:
+        epoch, offset = divmod(position, len(self.samples))
+        return int(_order(self.seed, epoch, len(self.samples))[offset])
+
+    def example(self, position: int) -> Example:
+        rng = np.random.default_rng([self.seed, 1, position])
+        noise = rng.random(NOISE_LENGTH, np.float32)
+        example = self.augment(self.samples[self.index(position)], rng)
+        example.noise = noise
+        return example
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, length: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(length)
+
+
+def training_steps(
+    stream: Stream, steps: range, device: Device, workers: int
+) -> Iterator[list[Batch]]:
+    """The micro-batches of each of `steps`, on the host."""
+    for loaded in _in_workers(stream.__getitem__, steps, device, workers):
+        if isinstance(loaded, SageError):
+            raise loaded
+        yield loaded
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """Loads a run of samples for testing, and batches those that share a canvas."""
+
+    samples: Sequence[Sample]
+    settings: ImageSettings
+    batch: int
+
+    @property
+    def length(self) -> int:
+        return self.batch * (1 if self.settings.test_size is None else 4)
+
+    def __call__(self, start: int) -> list[Batch | SageError]:
+        loaded: list[Batch | SageError] = []
+        by_canvas = defaultdict(list)
+        for index in range(start, min(start + self.length, len(self.samples))):
+            sample = self.samples[index]
+            try:
+                image = read_image(sample)
+            except SageError as error:
+                loaded.append(error)
+                continue
+            warp = Warp.for_testing((image.shape[1], image.shape[0]), self.settings)
+            by_canvas[warp.canvas].append(Example(sample, warp, warp.image(image)))
+        for group in by_canvas.values():
+            loaded += [collate(group[i : i + self.batch]) for i in range(0, len(group), self.batch)]
+        return loaded
+
+
+def testing_batches(
+    samples: Sequence[Sample], settings: ImageSettings, batch: int, device: Device, workers: int
+) -> Iterator[Batch | SageError]:
+    """Every sample once, on the host. An unreadable image comes as its error."""
+    chunks = _Chunks(samples, settings, batch)
+    starts = range(0, len(samples), chunks.length)
+    for loaded in _in_workers(chunks, starts, device, min(workers, len(starts) - 1)):
+        yield from loaded
+
+
+def default_workers(device: Device) -> int:
+    """On a CPU, workers would only take cores from the model."""
+    if not device.asynchronous:
+        return 0
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(8, (cores or 1) - 1))
+
+
+@dataclass(frozen=True)
+class _Source(torch.utils.data.Dataset):
+    load: Callable[[int], Any]
+
+    def __getitem__(self, key: int) -> Any:
+        try:
+            return self.load(key)
+        except SageError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+
+
+def _in_workers(load: Callable[[int], Any], keys: range, device: Device, workers: int) -> Iterable:
+    return DataLoader(
+        _Source(load),
+        batch_size=None,
+        sampler=keys,
+        num_workers=max(workers, 0),
+        pin_memory=device.asynchronous,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # or starting the loader would draw from the global one
+    )
+
+
+def _start_worker(index: int) -> None:
+    cv2.setNumThreads(0)

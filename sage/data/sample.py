@@ -1,0 +1,97 @@
+"""What every reader produces: samples in the original image's pixels."""
+
+import pickle
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Mask = list[np.ndarray] | dict[str, Any]
+"""Polygons, each [points, 2], or COCO's compressed run-length encoding."""
+
+
+@dataclass
+class Objects:
+    """One row an object. Indexing filters every field together.
+
+    Coordinates are pixels, with (0, 0) at the top left corner of the top left pixel.
+    """
+
+    boxes: np.ndarray  # [N, 4] xyxy
+    labels: np.ndarray  # [N] positions in the class list
+    masks: np.ndarray | None = None  # [N] of Mask, or of None where an object has no mask
+    crowd: np.ndarray | None = None  # [N] bool, in labels only
+    areas: np.ndarray | None = None  # [N], in labels only
+    scores: np.ndarray | None = None  # [N], in predictions only
+    box_scores: np.ndarray | None = None  # [N], the scores before mask quality is counted
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Any) -> "Objects":
+        columns = (getattr(self, column.name) for column in fields(self))
+        return Objects(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
+
+
+def mask_column(masks: Sequence[Mask | None]) -> np.ndarray:
+    return np.fromiter(masks, object, len(masks))
+
+
+@dataclass
+class Sample:
+    """An image file and its labels."""
+
+    path: Path
+    id: int | str
+    size: tuple[int, int] | None = None  # (width, height), as the labels state it
+    objects: Objects | None = None
+
+
+class Split(Sequence[Sample]):
+    """Samples packed into one array, which loader workers share instead of copying."""
+
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        packed = [pickle.dumps(sample, pickle.HIGHEST_PROTOCOL) for sample in samples]
+        self._offsets = np.cumsum([0, *map(len, packed)])
+        self._bytes = np.frombuffer(b"".join(packed), np.uint8)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
+        index = range(len(self))[index]
+        return pickle.loads(self._bytes[self._offsets[index] : self._offsets[index + 1]].data)
+
+    def fingerprint(self) -> str:
+        """Changes with the images' names and their labels, but not with the folder's place."""
+        checksum = 0
+        for sample in self:
+            checksum = zlib.crc32(sample.path.name.encode(errors="replace"), checksum)
+            if sample.objects is not None:
+                checksum = zlib.crc32(sample.objects.boxes.tobytes(), checksum)
+                checksum = zlib.crc32(sample.objects.labels.tobytes(), checksum)
+        return f"{len(self)} images, labels {checksum:08x}"
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Class names in the model's order, and the id that the user's files give to each."""
+
+    names: tuple[str, ...]
+    ids: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def fingerprint(self) -> str:
+        return f"classes {zlib.crc32(ascii(self).encode()):08x}"
+
+
+@dataclass
+class Dataset:
+    classes: Classes
+    splits: dict[str, Split]  # "train", "val" or both
+    notes: list[str] = field(default_factory=list)  # what was dropped, repaired or decided

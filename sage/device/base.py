@@ -1,0 +1,102 @@
+"""The interface that the rest of SAGE has to a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sage.errors import SageError
+
+T = TypeVar("T")
+
+
+class Recorder(Protocol):
+    """Records the kernels that a function launches, to launch them again without Python."""
+
+    def warm_up(self, work: Callable[[], object]) -> None:
+        """Run `work` for real, so that no first-call set-up ends up in a recording."""
+
+    def record(self, work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
+        """Return the tensors that `work` returns, and a function that refills them."""
+
+
+class Device(ABC):
+    """One device. The defaults here suit an accelerator that has a `torch.<kind>` module."""
+
+    kind: ClassVar[str]
+    needs: ClassVar[str] = ""
+    """What to check when there is no such device."""
+    asynchronous: ClassVar[bool] = True
+    """Whether work is queued, so that the host is free to load data meanwhile."""
+    optimizer_skips: ClassVar[bool] = True
+    """Whether fused optimisers honour `found_inf` and `grad_scale`."""
+    compile_after: ClassVar[int | None] = None
+    """How many steps it takes to repay compilation; None if it is never chosen unasked."""
+
+    def __init__(self, index: int = 0, precision: str = "auto") -> None:
+        self.torch = self.activate(index)
+        if precision == "bf16" and self.asynchronous and not self.has_bf16():
+            raise SageError(f"{self.name} has no bfloat16. Set runtime.precision=fp32.")
+        mixed = precision == "bf16" or (precision == "auto" and self.has_bf16())
+        self.dtype = torch.bfloat16 if mixed else torch.float32
+
+    @staticmethod
+    @abstractmethod
+    def count() -> int:
+        """How many devices of this kind the machine has."""
+
+    @abstractmethod
+    def has_bf16(self) -> bool:
+        """Whether the hardware computes in bfloat16."""
+
+    @property
+    def module(self) -> Any:
+        return getattr(torch, self.kind)
+
+    @property
+    def name(self) -> str:
+        return self.module.get_device_name(self.torch.index)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, {str(self.dtype).removeprefix('torch.')})"
+
+    def activate(self, index: int) -> torch.device:
+        self.module.set_device(index)
+        return torch.device(self.kind, index)
+
+    def autocast(self) -> AbstractContextManager:
+        # A cached cast would outlive the weights it was made from when a graph is replayed.
+        return torch.autocast(
+            self.kind, torch.bfloat16, enabled=self.dtype != torch.float32, cache_enabled=False
+        )
+
+    def read(self, tensor: Tensor) -> np.ndarray:
+        """Wait for a tensor and bring it to the host."""
+        return tensor.detach().cpu().numpy()
+
+    def read_later(self, tensor: Tensor) -> Callable[[], np.ndarray]:
+        """Queue a copy to the host. The returned function waits for that copy alone."""
+        copy = tensor.detach().to("cpu", non_blocking=True)
+        copied = self.module.Event()
+        copied.record()
+
+        def collect() -> np.ndarray:
+            copied.synchronize()
+            return copy.numpy()
+
+        return collect
+
+    def synchronize(self) -> None:
+        self.module.synchronize()
+
+    def peak_memory_gib(self) -> float:
+        # Reserved, not allocated: a replayed graph works in memory that counts as free.
+        return self.module.max_memory_reserved() / 2**30
+
+    def recorder(self) -> Recorder | None:
+        """A graph recorder, on the devices that have one."""
+        return None

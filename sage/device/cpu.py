@@ -1,0 +1,47 @@
+"""The host's own processor."""
+
+import ctypes
+import platform
+import resource
+import sys
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sage.device.base import Device
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+class Cpu(Device):
+    kind = "cpu"
+    asynchronous = False
+
+    @staticmethod
+    def count() -> int:
+        return 1
+
+    @property
+    def name(self) -> str:
+        return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+
+    def activate(self, index: int) -> torch.device:
+        if platform.libc_ver()[0] == "glibc":
+            # glibc hands large blocks back to the kernel, so every step would fault its
+            # activations in again, page by page.
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_MAX, 0)
+            libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        return torch.device("cpu")
+
+    def has_bf16(self) -> bool:
+        return torch.cpu._is_avx512_bf16_supported()
+
+    def read_later(self, tensor: Tensor) -> Callable[[], np.ndarray]:
+        return tensor.detach().clone().numpy
+
+    def peak_memory_gib(self) -> float:
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30

@@ -1,0 +1,60 @@
+"""NVIDIA GPUs, and their graph capture."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from sage.device.base import Device, Recorder
+
+T = TypeVar("T")
+
+
+class Cuda(Device):
+    kind = "cuda"
+    needs = "it needs an NVIDIA driver and a CUDA build of torch"
+    # Compiling takes about two minutes from a cold cache and saves about 40 ms a step.
+    compile_after = 3000
+
+    @staticmethod
+    def count() -> int:
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+    def activate(self, index: int) -> torch.device:
+        torch.set_float32_matmul_precision("high")
+        return super().activate(index)
+
+    def has_bf16(self) -> bool:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def recorder(self) -> Recorder:
+        return CudaRecorder()
+
+
+class CudaRecorder:
+    """Records CUDA graphs on one stream and one memory pool.
+
+    Autograd runs each backward kernel on the stream of its forward kernel, so a forward pass and
+    its backward pass can be separate graphs only if both are recorded on the same stream.
+    """
+
+    def __init__(self) -> None:
+        self.stream = torch.cuda.Stream()
+        self.pool = torch.cuda.graph_pool_handle()
+
+    def warm_up(self, work: Callable[[], object]) -> None:
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            work()
+        torch.cuda.current_stream().wait_stream(self.stream)
+
+    def record(self, work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
+        graph = torch.cuda.CUDAGraph()
+        # The outer context restores the current stream even when a failed capture does not.
+        # "thread_local" lets the loader's pinning thread go on allocating meanwhile.
+        with (
+            torch.cuda.stream(self.stream),
+            torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"),
+        ):
+            result = work()
+        return result, graph.replay

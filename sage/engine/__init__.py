@@ -1,0 +1,1 @@
+"""Training: recipes, the step, checkpoints and the runner."""

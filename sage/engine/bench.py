@@ -1,0 +1,80 @@
+"""Timing a recipe's training step and prediction, on generated images and random weights."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sage.data.batch import Batch
+from sage.data.sample import Classes
+from sage.device import Device, select_device
+from sage.engine.recipe import Recipe
+from sage.engine.runner import make_stream
+from sage.engine.step import TrainStep
+from sage.inference.predictor import Predictor
+from sage.models.model import Model
+from sage.tasks import get_task
+
+CLASSES = 80
+PROGRESS = 0.55
+"""Here the default schedules give annealing strength 1 and a focal-to-VFL blend of 0.5."""
+_DISTINCT_STEPS = 4
+
+
+def bench(recipe: Recipe, repeats: int) -> dict[str, Any]:
+    """Median times, on the path that a full run of this recipe would take."""
+    device = select_device(recipe.runtime.device, recipe.runtime.precision)
+    steps = _load_steps(recipe, device)
+    torch.manual_seed(recipe.train.seed)
+    spec = recipe.spec(Classes(tuple(map(str, range(CLASSES))), tuple(range(CLASSES))))
+    length = recipe.train.total_steps(images=118_000)
+    step = TrainStep(Model(spec), recipe, device, length)
+
+    def train(turn: int) -> None:
+        step(steps[turn % len(steps)], round(PROGRESS * length))
+
+    # Each shape is met once before the clock starts: that is when it is compiled and recorded.
+    firsts = {tuple(b.signature for b in batches): turn for turn, batches in enumerate(steps)}
+    for turn in firsts.values():
+        train(turn)
+    step_ms = _median_ms(train, repeats, device)
+    result = {
+        "device": str(device),
+        "path": step.path,
+        "batch": recipe.train.batch,
+        "size": recipe.image.size,
+        "step_ms": step_ms,
+        "images_per_s": 1000 * recipe.train.batch / step_ms,
+        "peak_memory_gib": device.peak_memory_gib(),
+    }
+    predictor, image = Predictor(Model(spec), device), steps[0][0].map(lambda tensor: tensor[:1])
+    image = Batch({name: image[name] for name in ("images", "extents")})
+    for name, progress in (("predict_ms", 1.0), ("predict_full_strength_ms", PROGRESS)):
+        predictor.model.set_progress(progress)
+        result[name] = _median_ms(lambda _: predictor.network(image), repeats, device)
+    return result
+
+
+def _load_steps(recipe: Recipe, device: Device) -> list[list[Batch]]:
+    task = get_task(recipe.task)
+    with tempfile.TemporaryDirectory() as folder:
+        images = min(_DISTINCT_STEPS * recipe.train.batch, 64)
+        task.generate(Path(folder), images, 1, recipe.image.size, crowded=True)
+        stream = make_stream(recipe.changed({"image.scale": (1, 1)}), task.read(Path(folder)))
+        steps = [stream[step] for step in range(_DISTINCT_STEPS)]
+    return [[b.pin_memory() if device.asynchronous else b for b in batches] for batches in steps]
+
+
+def _median_ms(work: Callable[[int], object], repeats: int, device: Device) -> float:
+    times = []
+    for turn in range(repeats + 1):
+        device.synchronize()
+        started = time.perf_counter()
+        work(turn)
+        device.synchronize()
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times[1:])

@@ -1,0 +1,188 @@
+"""Recipes: MMEngine config files, with command-line options on top, checked as a whole."""
+
+import copy
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+from mmengine.config import Config
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+import sage
+from sage.data.sample import Classes
+from sage.data.warp import ImageSettings
+from sage.engine.optimizer import OptimizerSettings, ScheduleSettings
+from sage.errors import SageError, first_line
+from sage.models.backbone import BackboneSettings
+from sage.models.backbone.vit import is_vit_name
+from sage.models.heads import HEADS
+from sage.models.model import ModelSpec
+from sage.models.sizes import SIZES
+from sage.settings import Settings, parse
+from sage.tasks import get_task
+
+
+class ModelSettings(Settings):
+    size: str = "s"
+    family: Literal["dinov2", "dinov3"] = "dinov2"
+    weights: str = "pretrained"
+    """For the ViT: "pretrained", "none", a timm name, or a file."""
+    backbone: dict[str, Any] = Field(default_factory=dict)
+    """`backbone` and `head` hold what differs from the size's row in the table."""
+    head: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("size")
+    @classmethod
+    def _known(cls, size: str) -> str:
+        if size not in SIZES:
+            raise ValueError(f"must be one of {', '.join(SIZES)}")
+        return size
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _none_is_a_word(cls, weights: Any) -> Any:
+        return "none" if weights is None else weights
+
+
+class DataSettings(Settings):
+    root: str | None = None
+    folder: str | None = None
+    """The dataset's usual folder under $SAGE_DATA, used when there is no `root`."""
+    fingerprint: str | None = None
+    """Filled in by the run, so that it is not resumed on other data."""
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt | None = None
+    epochs: PositiveFloat = 12
+    """Used when there are no `steps`."""
+    batch: PositiveInt = 8
+    """Images a step, over all devices."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    ema: float | None = Field(None, gt=0, lt=1)
+    """The decay of an average of the weights, which is then what is scored and saved."""
+
+    def total_steps(self, images: int) -> int:
+        return self.steps or math.ceil(self.epochs * images / self.batch)
+
+
+class RuntimeSettings(Settings):
+    """How a run is carried out. These may change when it is resumed."""
+
+    device: str = "auto"
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    micro_batch: PositiveInt | None = None
+    """The most images that a device takes at once. Gradients accumulate up to the batch."""
+    activation_checkpointing: bool = False
+    compile: bool | Literal["auto"] = "auto"
+    graphs: bool | Literal["auto"] = "auto"
+    workers: NonNegativeInt | None = None
+    evaluations: PositiveInt = 4
+    """How many times the model is scored, the last time at the end."""
+    checkpoint_every: PositiveInt | None = None
+    """In steps; by default a tenth of the run, but from 50 to 1,000."""
+    keep_checkpoints: PositiveInt = 2
+    log_every: PositiveInt = 20
+
+
+class Recipe(Settings):
+    task: str
+    work_dir: str
+    model: ModelSettings = ModelSettings()
+    data: DataSettings = DataSettings()
+    image: ImageSettings = ImageSettings()
+    train: TrainSettings = TrainSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+    # These three mean what they do in any MMEngine config.
+    custom_imports: dict[str, Any] | None = None
+    custom_hooks: list[dict[str, Any]] | None = None
+    visualizer: dict[str, Any] | None = None
+
+    def spec(self, classes: Classes) -> ModelSpec:
+        return ModelSpec(
+            task=self.task,
+            image=self.image,
+            backbone=BackboneSettings(**self.model.backbone),
+            head_type=get_task(self.task).head_type,
+            head=self.model.head,
+            class_names=classes.names,
+            class_ids=classes.ids,
+        )
+
+    @property
+    def vit_weights(self) -> bool | Path:
+        """As `Model` takes them."""
+        weights = self.model.weights
+        return weights == "pretrained" if weights in ("pretrained", "none") else Path(weights)
+
+    def changed(self, changes: dict[str, Any]) -> "Recipe":
+        """A copy with other values under these dotted keys."""
+        return parse(Recipe, _apply(self.model_dump(), changes), "the recipe")
+
+
+def bundled_recipes() -> dict[str, Path]:
+    package = Path(sage.__file__).parent
+    installed = package / "configs"
+    folder = installed if installed.is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
+    """Read a file or a bundled recipe. `options` have dotted keys, and go before the file."""
+    options = options or {}
+    path = Path(name) if Path(name).is_file() else bundled_recipes().get(name)
+    if path is None:
+        names = ", ".join(bundled_recipes())
+        raise SageError(f"The recipe '{name}' is neither a file nor one of: {names}.")
+    try:
+        written = Config.fromfile(str(path)).to_dict()
+    except Exception as error:
+        kind = type(error).__name__
+        raise SageError(f"Cannot read the recipe {path}: {kind}: {first_line(error)}") from None
+    values = {"work_dir": f"work_dirs/{path.stem}"}
+    values |= {key: value for key, value in written.items() if not key.startswith("_")}
+
+    if size := SIZES.get(str(options.get("model.size"))):
+        options = size.recipe | options
+    if "train.epochs" in options:
+        options = {"train.steps": None} | options
+    if "image.size" in options:  # a recipe's test size suits only its own training size
+        options = {"image.test_size": None} | options
+    source = f"the recipe {name} or its options"
+    return _with_model_filled_in(parse(Recipe, _apply(values, options), source), source)
+
+
+def _with_model_filled_in(recipe: Recipe, source: str) -> Recipe:
+    """Spell out every setting of the model, so that the saved config is complete."""
+    model, task = recipe.model, get_task(recipe.task)
+    size, weights = SIZES[model.size], model.weights
+    values = _merge({"vit": {"name": size.vits[model.family]}}, size.backbone, model.backbone)
+    if is_vit_name(weights):
+        values["vit"], weights = {"name": weights}, "pretrained"
+    backbone = parse(BackboneSettings, values, source, ("model", "backbone"))
+    if weights == "pretrained" and (backbone.vit.width or backbone.vit.depth):
+        weights = "none"  # nobody has published weights for a reshaped ViT
+
+    values = _merge(size.heads.get(task.head_type, {}), model.head, task.head_settings)
+    head = parse(HEADS[task.head_type].settings_type, values, source, ("model", "head"))
+    filled = {"weights": weights, "backbone": backbone.model_dump(), "head": head.model_dump()}
+    return recipe.model_copy(update={"model": model.model_copy(update=filled)})
+
+
+def _apply(values: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    for key, value in options.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        values = _merge(values, value)
+    return values
+
+
+def _merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = _merge(merged[key], value) if both else copy.deepcopy(value)
+    return merged

@@ -1,0 +1,120 @@
+"""The last part of a step: clip, update and average, without the host learning the outcome."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sage.device import Device
+from sage.engine.optimizer import OptimizerSettings, parameter_groups
+from sage.models.model import Model
+
+LOSS_SLOTS = 32
+_ROW = 1024
+
+
+class Updater:
+    """Owns the gradients, the optimiser and the weights' average, all at fixed addresses.
+
+    `sums` is everything that micro-batches add into: the gradients, then the loss terms.
+    """
+
+    def __init__(
+        self, model: Model, settings: OptimizerSettings, ema: float | None, device: Device
+    ) -> None:
+        self.model, self.device, self.clip, self.ema = model, device, settings.clip, ema
+        self.names, self.parameters = map(list, zip(*model.named_parameters(), strict=True))
+        self._lay_out_sums()
+        self.report = self.sums.new_zeros(LOSS_SLOTS + 2)  # the terms, the norm, whether skipped
+        self.optimizer = self._build_optimizer(settings)
+        self.averages = [p.detach().clone() for p in self.parameters] if ema else []
+        self.ema_rate = self.sums.new_zeros(())
+        self.buffers = [buffer for buffer in model.buffers()]  # noqa: C416
+        self.buffers_before = [buffer.clone() for buffer in self.buffers]
+
+    def _lay_out_sums(self) -> None:
+        # Whole rows keep each gradient aligned for vector loads.
+        sizes = [-(-parameter.numel() // _ROW) * _ROW for parameter in self.parameters]
+        self.sums = torch.zeros(sum(sizes) + LOSS_SLOTS, device=self.device.torch)
+        self.gradient, self.losses = self.sums.split([sum(sizes), LOSS_SLOTS])
+        for parameter, part in zip(self.parameters, self.gradient.split(sizes), strict=True):
+            parameter.grad = part[: parameter.numel()].view_as(parameter)
+
+    def _build_optimizer(self, settings: OptimizerSettings) -> torch.optim.Optimizer:
+        groups = parameter_groups(self.model, settings)
+        self.base_rates = self.sums.new_tensor([group["lr"] for group in groups])
+        self.rates = self.base_rates.clone()
+        self.recordable = self.device.recorder() is not None
+        optimizer = torch.optim.AdamW(
+            groups, betas=settings.betas, fused=True, capturable=self.recordable
+        )
+        self.host_rates = [group["lr"] for group in groups]
+        if self.device.optimizer_skips:
+            for group, rate in zip(optimizer.param_groups, self.rates, strict=True):
+                group["lr"] = rate
+        # Made now, not at the first step, so that a checkpoint can be copied into them.
+        for parameter in self.parameters:
+            optimizer.state[parameter] = {
+                "step": self.sums.new_zeros(()),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
+        return optimizer
+
+    def prepare(self, step: int, lr_factor: float) -> None:
+        """Set what changes from step to step. This is never recorded."""
+        torch.mul(self.base_rates, lr_factor, out=self.rates)
+        if not self.device.optimizer_skips:
+            for group, rate in zip(self.optimizer.param_groups, self.host_rates, strict=True):
+                group["lr"] = rate * lr_factor
+        if self.ema:
+            self.ema_rate.fill_(ema_rate(self.ema, step))
+        torch._foreach_copy_(self.buffers_before, self.buffers)
+
+    def add(self, terms: Sequence[Tensor]) -> None:
+        """Backpropagate one micro-batch's loss terms into `sums`."""
+        values = torch.stack(list(terms))
+        found = torch.autograd.grad(values.sum(), self.parameters, allow_unused=True)
+        used = [(p.grad, g) for p, g in zip(self.parameters, found, strict=True) if g is not None]
+        torch._foreach_add_([total for total, _ in used], [grad.contiguous() for _, grad in used])
+        self.losses[: len(values)] += values.detach()
+
+    @torch.no_grad()
+    def update(self) -> None:
+        """Apply and clear `sums`. If they are not finite, change nothing else."""
+        norm = self.gradient.view(-1, _ROW).norm(dim=1).norm()  # by rows, for float32's sake
+        skip = ~(norm + self.losses.sum()).isfinite()
+        excess = (norm / self.clip).clamp(min=1) if self.clip else torch.ones_like(norm)
+        if self.device.optimizer_skips:
+            vars(self.optimizer).update(grad_scale=excess, found_inf=skip.float())
+            self.optimizer.step()
+        elif not self.device.read(skip):
+            self.gradient.div_(excess)
+            self.optimizer.step()
+
+        if self.averages:
+            changes = torch._foreach_sub(self.parameters, self.averages)
+            torch._foreach_mul_(changes, self.ema_rate * ~skip)
+            torch._foreach_add_(self.averages, changes)
+        for buffer, before in zip(self.buffers, self.buffers_before, strict=True):
+            buffer.copy_(torch.where(skip, before, buffer))
+        self.report.copy_(torch.cat([self.losses, norm[None], skip[None].float()]))
+        self.sums.zero_()
+
+    def weights(self) -> dict[str, Tensor]:
+        """The model to score and to ship. Buffers are copied, never averaged."""
+        return self.model.state_dict() | dict(zip(self.names, self.averages, strict=False))
+
+    def state(self) -> dict[str, Tensor]:
+        """What a run needs, beside `weights`, to go on. Writing into these restores it."""
+        state = {}
+        for name, parameter in zip(self.names, self.parameters, strict=True):
+            state |= {f"{key}/{name}": t for key, t in self.optimizer.state[parameter].items()}
+            if self.averages:
+                state[f"weight/{name}"] = parameter.detach()
+        return state
+
+
+def ema_rate(decay: float, step: int) -> float:
+    """The average forgets quickly at first, so that the random start leaves no trace."""
+    return 1 - min(decay, (1 + step) / (10 + step))

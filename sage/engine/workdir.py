@@ -1,0 +1,80 @@
+"""A run's folder: its lock, its config, and the files that it leaves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sage.engine.recipe import Recipe
+from sage.errors import SageError, some
+from sage.files import read_json, write_json
+from sage.settings import parse
+
+_NO_DIFFERENCE = ("runtime.", "work_dir", "data.root", "data.folder", "custom_", "visualizer")
+
+
+class WorkDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.json"
+        self.log = path / "train.log"
+        self.metrics = path / "metrics.json"
+        self.checkpoints = path / "checkpoints"
+        self.last = path / "last.safetensors"
+        self.best = path / "best.safetensors"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system drops the lock when the process ends, however it ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise SageError(
+                f"Another run is using {self.path}. Wait for it, or choose another --work-dir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def recipe(self) -> Recipe:
+        return parse(Recipe, read_json(self.config), str(self.config))
+
+    def check(self, recipe: Recipe) -> None:
+        """Refuse to mix this recipe with what another has left here."""
+        if not (self.last.exists() or self.best.exists() or any(self.checkpoints.glob("step_*"))):
+            # Nothing was trained here, but a config that is not ours must not be overwritten.
+            if self.config.exists():
+                self.recipe()
+            return
+        if not self.config.exists():
+            raise SageError(f"{self.path} holds models but no config. Choose another --work-dir.")
+        old, new = _what_matters(self.recipe()), _what_matters(recipe)
+        if keys := [key for key in old | new if old.get(key) != new.get(key)]:
+            lines = [f"{key}: {old.get(key)} there, {new.get(key)} now" for key in keys]
+            listed = some(lines, "\n  ", limit=8)
+            raise SageError(
+                f"{self.path} holds a run with a different configuration:\n  {listed}\n"
+                "Repeat its command to resume it, or choose another --work-dir."
+            )
+
+    def write_config(self, recipe: Recipe) -> None:
+        write_json(self.config, recipe.model_dump())
+
+
+def _what_matters(recipe: Recipe) -> dict[str, Any]:
+    values = _flatten(recipe.model_dump(mode="json"))
+    values["model.weights"] = "pretrained" if recipe.vit_weights else "none"
+    return {key: value for key, value in values.items() if not key.startswith(_NO_DIFFERENCE)}
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        nested = isinstance(value, dict)
+        flat |= _flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat

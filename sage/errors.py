@@ -1,0 +1,20 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Sequence
+
+
+class SageError(Exception):
+    """A problem that the user can fix. The command line prints it without a traceback."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+def some(items: Sequence[object], separator: str = ", ", limit: int = 5) -> str:
+    """The first few items, and how many were left out."""
+    shown = [str(item) for item in items[:limit]]
+    if len(items) > limit:
+        shown.append(f"and {len(items) - limit} more")
+    return separator.join(shown)

@@ -1,0 +1,85 @@
+"""Predicting files and folders into an output folder."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from sage.data.images import find_images, read_image
+from sage.data.sample import Sample
+from sage.errors import SageError, some
+from sage.files import replacing
+from sage.inference.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+RESULTS = "predictions.json"
+_MARK = b"Drawn by sage predict"
+
+
+def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
+    """For each image, where its drawing goes. No two share a file, and no photo is replaced."""
+    images = _list_images(inputs, out)
+    # Only a drawing of ours may be replaced: any other picture in `out` is the user's.
+    others = [path for path in find_images(out) if not _is_drawing(path)]
+    taken = {str(path.resolve()).casefold() for path in (*images, *others)}
+    plan = {}
+    for path, name in images.items():
+        drawing, copy = (out / name).with_suffix(".jpg"), 1
+        while (key := str(drawing.resolve()).casefold()) in taken:
+            copy += 1
+            drawing = drawing.with_name(f"{name.stem}_{copy}.jpg")
+        taken.add(key)
+        plan[path] = drawing
+    return plan
+
+
+def _list_images(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
+    """Each image's name below its input folder. Drawings from an earlier call are no inputs."""
+    images = {}
+    for source in inputs:
+        if not source.exists():
+            raise SageError(f"The input {source} does not exist.")
+        if not source.is_dir():
+            images[source] = Path(source.name)
+            continue
+        for path in find_images(source):
+            if not (path.resolve().is_relative_to(out.resolve()) and _is_drawing(path)):
+                images[path] = path.relative_to(source)
+    if not images:
+        raise SageError(f"There are no images in {some(inputs)}.")
+    return images
+
+
+def _is_drawing(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MARK in file.read(128)
+
+
+def predict_files(predictor: Predictor, plan: dict[Path, Path], out: Path, threshold: float) -> int:
+    """Write each drawing, and the results as they come. Returns how many images were unreadable."""
+    task, classes = predictor.task, predictor.model.spec.classes
+    samples = [Sample(path, key) for path, key in zip(plan, _image_ids(list(plan)), strict=True)]
+    done = entries = 0
+    with replacing(out / RESULTS) as draft, draft.open("w") as file:
+        file.write("[")
+        for sample, prediction in predictor.predict(samples, threshold, logger.error):
+            drawing = plan[sample.path]
+            drawing.parent.mkdir(parents=True, exist_ok=True)
+            task.draw(read_image(sample), prediction, classes).save(
+                drawing, quality=92, comment=_MARK
+            )
+            done += 1
+            for entry in task.results(prediction, classes):
+                entry = {"image_id": sample.id, "file_name": sample.path.as_posix(), **entry}
+                file.write(("," if entries else "") + "\n" + json.dumps(entry))
+                entries += 1
+        file.write("\n]\n")
+    logger.info(f"Wrote {done} drawings and {RESULTS} ({entries} entries) to {out}")
+    return len(samples) - done
+
+
+def _image_ids(paths: list[Path]) -> list[int]:
+    """Numbers as names, such as COCO's, are ids. Otherwise images are counted from 1."""
+    numbers = [int(path.stem) for path in paths if path.stem.isdecimal()]
+    return numbers if len(set(numbers)) == len(paths) else list(range(1, len(paths) + 1))

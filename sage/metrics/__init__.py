@@ -1,0 +1,1 @@
+"""Scores, as fractions from 0 to 1."""

@@ -1,0 +1,1 @@
+"""The model: one backbone, and a head for each task."""

@@ -1,0 +1,144 @@
+"""A timm ViT, opened up so that the adapter can work between its blocks."""
+
+import re
+from pathlib import Path
+
+import timm
+import torch
+import torch.nn.functional as F
+from pydantic import Field, field_validator
+from torch import Tensor, nn
+
+from sage.errors import SageError, first_line
+from sage.models.layers import Block, channels_first, channels_last
+from sage.ops import resize
+from sage.ops.constants import constant
+from sage.settings import Settings
+
+STRIDE = 16
+
+# timm also takes hub addresses and folders as names. A model file must not be able to send it there.
+_NAME = re.compile(r"vit_(tiny|small|base|large|huge|giant)\w*_dinov[23]\w*(\.\w+)?")
+
+
+def is_vit_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and timm.is_model(name)
+
+
+class VitSettings(Settings):
+    name: str = "vit_small_patch14_reg4_dinov2"
+    width: int | None = Field(None, ge=32, le=2048, multiple_of=32)
+    """`width` and `depth` reshape the named architecture, which then has no pretrained weights."""
+    depth: int | None = Field(None, ge=4, le=48, multiple_of=4)
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if not is_vit_name(name):
+            raise ValueError("must be one of timm's DINOv2 or DINOv3 ViTs")
+        return name
+
+
+class Vit(nn.Module):
+    """Tokens are [B, prefix + H/16 * W/16, C]: CLS, then the registers, then the patches."""
+
+    def __init__(self, settings: VitSettings, weights: bool | Path = False) -> None:
+        """`weights` is True for the hub's, a file, or False for random ones."""
+        super().__init__()
+        self.timm = _create(settings, weights)
+        self.timm.blocks = nn.ModuleList(VitBlock(block) for block in self.timm.blocks)
+        self.width: int = self.timm.embed_dim
+        self.depth = len(self.timm.blocks)
+        self.prefix: int = self.timm.num_prefix_tokens
+
+    def embed(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The tokens of normalised [B, H, W, 3] images, and DINOv3's rotary table."""
+        grid = images.shape[1] // STRIDE, images.shape[2] // STRIDE
+        return self.embed_on(images, grid)
+
+    def embed_on(self, images: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor | None]:
+        patches = self._patches(self._fit(images, grid))
+        vit = self.timm
+        prefix = torch.cat([t for t in (vit.cls_token, vit.reg_token) if t is not None], 1)
+        rope = None
+        if vit.pos_embed is None:
+            rope = _rotary_table(vit.rope, grid, images.device)
+        else:
+            table = vit.pos_embed
+            if not vit.no_embed_class:
+                prefix, table = prefix + table[:, : self.prefix], table[:, self.prefix :]
+            with torch.autocast(images.device.type, enabled=False):
+                table = resize.bicubic(table.unflatten(1, vit.patch_embed.grid_size), grid)
+            patches = patches + table.flatten(1, 2)
+        return torch.cat([prefix.expand(len(images), -1, -1), patches.to(prefix.dtype)], 1), rope
+
+    def embed_quadrants(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """As `embed`, for each image's four quadrants enlarged to its size: [4B, tokens, C]."""
+        batch, height, width, _ = images.shape
+        quadrants = images.reshape(batch, 2, height // 2, 2, width // 2, 3).transpose(2, 3)
+        return self.embed_on(quadrants.flatten(0, 2), (height // STRIDE, width // STRIDE))
+
+    def _fit(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
+        """Resize to whole patches: a patch of 14 px then stands for 16, with unchanged weights."""
+        patch = self.timm.patch_embed.patch_size[0]
+        size = grid[0] * patch, grid[1] * patch
+        if size == images.shape[1:3]:
+            return images
+        return channels_last(F.interpolate(channels_first(images), size, mode="bilinear"))
+
+    def _patches(self, images: Tensor) -> Tensor:
+        """The patch convolution as a matrix product, which is several times as fast."""
+        projection = self.timm.patch_embed.proj
+        patch = projection.kernel_size[0]
+        cut = images.unflatten(1, (-1, patch)).unflatten(3, (-1, patch)).transpose(2, 3)
+        kernel = channels_last(projection.weight).flatten(1)
+        return F.linear(cut.flatten(3).flatten(1, 2), kernel, projection.bias)
+
+    @property
+    def blocks(self) -> nn.ModuleList:
+        return self.timm.blocks
+
+    def norm(self, tokens: Tensor) -> Tensor:
+        return self.timm.norm(tokens)
+
+    def depth_of(self, parameter_name: str) -> int:
+        """For layer decay: 0 for embeddings, 1 to `depth` for blocks, `depth` for the last norm."""
+        if block := re.search(r"blocks\.(\d+)\.", parameter_name):
+            return int(block[1]) + 1
+        return self.depth if parameter_name.startswith("timm.norm.") else 0
+
+
+class VitBlock(Block):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor, rope: Tensor | None) -> Tensor:
+        return self.block(tokens) if rope is None else self.block(tokens, rope=rope)
+
+
+@constant
+def _rotary_table(rope: nn.Module, grid: tuple[int, int], device: torch.device) -> Tensor:
+    # timm builds it on the host at every call, which a graph cannot record.
+    return rope.get_embed(shape=list(grid)).to(device)  # type: ignore[operator]
+
+
+def _create(settings: VitSettings, weights: bool | Path):  # type: ignore[no-untyped-def]
+    options: dict = {"num_classes": 0}
+    if settings.width:
+        options |= {"embed_dim": settings.width, "num_heads": settings.width // 32}
+    if settings.depth:
+        options["depth"] = settings.depth
+    if not weights:
+        # timm's layer scale of 1e-5 is meant for long pre-training: it mutes every block.
+        return timm.create_model(settings.name, init_values=0.1, **options)
+    if isinstance(weights, Path):
+        options["pretrained_cfg_overlay"] = {"file": str(weights)}
+    try:
+        return timm.create_model(settings.name, pretrained=True, **options)
+    except Exception as error:
+        source = weights if isinstance(weights, Path) else "the Hugging Face hub"
+        raise SageError(
+            f"Cannot load the weights of {settings.name} from {source}: {first_line(error)}\n"
+            "Give a file for this ViT with --weights FILE, or start at random with --weights none."
+        ) from None

@@ -1,0 +1,67 @@
+"""The model file: safetensors, with the model's description as JSON. It is only ever data."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from sage import __version__
+from sage.errors import SageError, first_line, some
+from sage.files import replacing
+from sage.models.model import Model, ModelSpec
+from sage.settings import parse
+
+FORMAT = 1
+TRAINING_PREFIX = "training/"
+"""A checkpoint is a model file with more tensors, whose names start with this."""
+
+
+def write_model(path: Path, spec: ModelSpec, tensors: Mapping[str, Tensor], **details: Any) -> None:
+    header = {"format": FORMAT, "version": __version__, "spec": spec.model_dump(), **details}
+    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(save(on_host, {"sage": json.dumps(header)}))
+
+
+def read_model(path: Path, training: bool = False) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header and the tensors; those that only training needs come if `training` is set."""
+    with _opened(path) as file:
+        header = json.loads((file.metadata() or {})["sage"])
+        if header["format"] > FORMAT:
+            raise SageError(f"{path} was written by a newer SAGE. Upgrade SAGE to open it.")
+        names = [name for name in file.keys() if training or not name.startswith(TRAINING_PREFIX)]  # noqa: SIM118
+        return header, {name: file.get_tensor(name) for name in names}
+
+
+def load_model(path: Path) -> Model:
+    """The model in a model file or a checkpoint, on the CPU and ready to predict."""
+    header, tensors = read_model(path)
+    model = Model(parse(ModelSpec, header.get("spec"), str(path)))
+    check_fit(path, tensors, model.state_dict())
+    model.load_state_dict(tensors)
+    return model.eval()
+
+
+def check_fit(path: Path, found: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
+    shapes = [{(name, t.shape) for name, t in tensors.items()} for tensors in (found, wanted)]
+    if wrong := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
+        raise SageError(f"The tensors in {path} do not fit its model: {some(wrong, limit=3)}.")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise SageError(f"The model file {path} {problem}. Name a .safetensors file from a run.")
+    try:
+        with safe_open(path, "pt") as file:
+            yield file
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise SageError(f"{path} is not a SAGE model file: it has no valid description.") from None
+    except (SafetensorError, OSError) as error:
+        raise SageError(f"{path} is damaged or is not a model file: {first_line(error)}") from None

@@ -1,0 +1,160 @@
+"""The query head: its parts, joined for training and for prediction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sage.data.batch import Batch
+from sage.models.backbone import Features
+from sage.models.heads.base import Head
+from sage.models.heads.query.decoder import Decoder, Queries, Readout
+from sage.models.heads.query.denoising import Copies, Denoising, lay_out, visibility
+from sage.models.heads.query.loss import OVERSAMPLING, PROBES, Losses, Pairs
+from sage.models.heads.query.matcher import Costs
+from sage.models.heads.query.outputs import Outputs
+from sage.models.heads.query.pixel_decoder import PixelDecoder
+from sage.models.heads.query.points import Points, sample_points, spread_points
+from sage.models.heads.query.selection import Selection
+from sage.models.heads.query.settings import QuerySettings
+from sage.models.layers import Scheduled
+from sage.models.noise import Noise
+from sage.ops.assignment import UNMATCHED, assign
+from sage.ops.grids import take
+
+
+@dataclass
+class State:
+    """What `forward` hands to `loss`. The Q ordinary queries come before the denoising ones."""
+
+    outputs: Outputs
+    valid: Tensor  # [B, Q]
+    copies: Copies
+    drift: Tensor  # [B, Q]: 1 - the cosine between a query's first and last content
+    points: Points | None = None
+    probes: Points | None = None
+
+
+class QueryHead(Head, Scheduled):
+    settings_type = QuerySettings
+    blend: Tensor
+
+    def __init__(self, settings: QuerySettings, widths: tuple[int, ...], classes: int) -> None:
+        super().__init__(settings, widths, classes)
+        self.settings = settings
+        self.pixel_decoder = PixelDecoder(settings, widths)
+        self.selection = Selection(settings)
+        self.denoising = Denoising(settings, classes) if settings.denoising else None
+        self.decoder = Decoder(settings)
+        self.readout = Readout(settings, classes)
+        self.costs = Costs(settings.loss)
+        self.losses = Losses(settings.loss)
+        self.register_buffer("blend", torch.zeros(()), persistent=False)
+
+    def set_progress(self, progress: float) -> None:
+        self.blend.fill_(self.settings.loss.blend(progress))
+
+    def counts(self, batch: Batch) -> list[float]:
+        return [batch["valid"].numpy().sum()]
+
+    def forward(self, features: Features, batch: Batch, noise: Noise) -> tuple[State, Tensor]:
+        memory, shapes, pixels = self.pixel_decoder(features.maps)
+        tokens, queries = self.selection(
+            memory, shapes, features.saliency, pixels, batch["extents"], self.readout
+        )
+        valid, count = queries.valid, queries.valid.shape[1]
+        if self.denoising is None:
+            copies = lay_out(batch["valid"], 0)
+        else:
+            noisy, copies = self.denoising(batch, noise)
+            # The selection's output gets these slots too, to stack with the rest; they weigh 0.
+            tokens, queries = _join(tokens, noisy), _join(queries, noisy)
+        visible = visibility(F.pad(copies.groups, (count, 0)), queries.valid)
+        contents, boxes = self.decoder(queries, visible, memory, shapes, self.readout)
+
+        outputs = self._read(
+            torch.cat([tokens.content[:, None], contents], 1),
+            torch.cat([tokens.boxes[:, None], boxes], 1),
+        )
+        first, last = contents[:, 0, :count].detach(), contents[:, -1, :count]
+        state = State(outputs, valid, copies, 1 - F.cosine_similarity(first, last, dim=-1))
+        shared = None
+        if pixels is not None:
+            shifts, wanted = noise.uniform(3, 2), self.settings.loss.points
+            state.points = sample_points(pixels, batch, OVERSAMPLING * wanted, shifts[:, 0])
+            state.probes = spread_points(pixels.detach(), batch, PROBES, shifts[:, 1])
+            shared = sample_points(pixels.detach(), batch, wanted, shifts[:, 2])
+        with torch.no_grad():
+            ordinary = outputs.queries(slice(count))
+            return state, self.costs(ordinary, valid, batch["labels"], batch["boxes"], shared)
+
+    def solve(self, request: np.ndarray, batch: Batch) -> np.ndarray:
+        return assign(request, batch["valid"].numpy().sum(1))
+
+    def loss(
+        self, state: State, solution: Tensor | None, batch: Batch, totals: Tensor
+    ) -> dict[str, Tensor]:
+        assert solution is not None
+        settings, copies = self.settings.loss, state.copies
+        images, outputs, slots = solution.shape
+        valid = state.valid[:, None].expand(-1, outputs, -1)
+        chosen = solution.clamp(min=0)
+        matched = (solution != UNMATCHED) & valid.gather(2, chosen)
+
+        def numbers(start: int, stop: int, *leading: int) -> Tensor:
+            return torch.arange(start, stop, device=solution.device).expand(*leading, -1)
+
+        decoded = (numbers(0, outputs) > 0)[:, None]
+        denoising = copies.weights[:, None] * decoded
+        count, total = valid.shape[2], state.outputs.boxes.shape[2]
+        pairs = Pairs(
+            queries=torch.cat([chosen, numbers(count, total, images, outputs)], 2),
+            objects=torch.cat([numbers(0, slots, images), copies.objects], 1),
+            weights=torch.cat([matched.float(), denoising], 2),
+        )
+        losses = self.losses(
+            state.outputs,
+            torch.cat([valid.float(), denoising], 2),
+            pairs,
+            batch["labels"],
+            batch["boxes"],
+            self.blend * settings.vfl,
+            state.points,
+            state.probes,
+        )
+        drift = (state.drift.gather(1, chosen[:, -1]) * matched[:, -1]).sum()
+        losses["consistency"] = settings.consistency * self.blend * drift
+        return {name: term / totals[0] for name, term in losses.items()}
+
+    def predict(self, features: Features, batch: Batch) -> dict[str, Tensor]:
+        """The best (query, class) pairs: `scores`, `labels`, cxcywh `boxes` in fractions of the
+        canvas and, if the head has masks, `masks`: [B, N, H/4, W/4] logits."""
+        memory, shapes, pixels = self.pixel_decoder(features.maps)
+        _, queries = self.selection(
+            memory, shapes, features.saliency, pixels, batch["extents"], self.readout
+        )
+        visible = visibility(torch.zeros_like(queries.valid, dtype=torch.int32), queries.valid)
+        contents, boxes = self.decoder(queries, visible, memory, shapes, self.readout)
+        last = self._read(contents[:, -1], boxes[:, -1])
+
+        chances = (last.logits.sigmoid() * queries.valid[..., None]).flatten(1)
+        scores, best = chances.topk(min(self.settings.detections, chances.shape[1]))
+        classes = last.logits.shape[-1]
+        chosen = best // classes
+        found = {"scores": scores, "labels": best % classes, "boxes": take(last.boxes, chosen)}
+        if pixels is not None and last.embeddings is not None:
+            logits = take(last.embeddings, chosen) @ pixels.flatten(1, 2).mT
+            found["masks"] = logits.unflatten(-1, pixels.shape[1:3])
+        return found
+
+    def _read(self, contents: Tensor, boxes: Tensor) -> Outputs:
+        normed = self.readout.norm(contents)
+        embeddings = None if self.readout.mask is None else self.readout.mask(normed)
+        return Outputs(self.readout.logits(normed), boxes, embeddings)
+
+
+def _join(first: Queries, second: Queries) -> Queries:
+    pairs = zip(vars(first).values(), vars(second).values(), strict=True)
+    return Queries(*(torch.cat(pair, 1) for pair in pairs))

@@ -1,0 +1,136 @@
+"""Every loss of every output, for matched and denoising queries, in one pass."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sage.models.heads.query.matcher import FOCAL_ALPHA, dice
+from sage.models.heads.query.outputs import Outputs
+from sage.models.heads.query.points import Points
+from sage.models.heads.query.settings import LossSettings
+from sage.models.layers import Block
+from sage.ops.boxes import iou_and_giou
+from sage.ops.grids import take
+
+OVERSAMPLING = 3
+UNCERTAIN_SHARE = 0.75
+PROBES = 512
+
+
+@dataclass
+class Pairs:
+    """The M (query, object) pairs of each output: one an object slot, then the denoising ones."""
+
+    queries: Tensor  # [B, O, M]
+    objects: Tensor  # [B, M]
+    weights: Tensor  # [B, O, M]; 0 where there is no pair
+
+
+class Losses(Block):
+    def __init__(self, settings: LossSettings) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def forward(
+        self,
+        outputs: Outputs,
+        query_weights: Tensor,
+        pairs: Pairs,
+        labels: Tensor,
+        boxes: Tensor,
+        blend: Tensor,
+        points: Points | None,
+        probes: Points | None,
+    ) -> dict[str, Tensor]:
+        """Weighted sums. `query_weights`, [B, O, Q], is each query's share of the class loss."""
+        weights = self.settings
+        guesses, truths = take(outputs.boxes, pairs.queries), take(boxes, pairs.objects)[:, None]
+        iou, giou = iou_and_giou(guesses, truths)
+
+        # Every (query, class) is first scored as background; the pairs are then put right.
+        background = (_background(outputs.logits, blend).sum(-1) * query_weights).sum()
+        entries = (
+            pairs.queries * outputs.logits.shape[-1] + labels.gather(1, pairs.objects)[:, None]
+        )
+        hits = outputs.logits.flatten(2).gather(2, entries)
+        terms = {
+            "class": weights.classes * (_hit(hits, iou.detach(), blend) - _background(hits, blend)),
+            "box": weights.box * (guesses - truths).abs().sum(-1),
+            "giou": weights.giou * (1 - giou),
+        }
+        if outputs.embeddings is not None and points is not None and probes is not None:
+            terms |= self._masks(take(outputs.embeddings, pairs.queries), pairs, points, probes)
+        sums = {name: (term * pairs.weights).sum() for name, term in terms.items()}
+        sums["class"] = sums["class"] + weights.classes * background
+        return sums
+
+    def _masks(
+        self, embeddings: Tensor, pairs: Pairs, points: Points, probes: Points
+    ) -> dict[str, Tensor]:
+        logits = points.logits(embeddings)
+        targets = (take(points.targets, pairs.objects) / 255)[:, None]
+        with torch.no_grad():
+            shares = point_weights(logits, probes.logits(embeddings), points.weights)
+        entropy, overlap, sizes = _MaskSums.apply(logits, targets, shares)
+        return {
+            "mask": self.settings.mask * entropy,
+            "dice": self.settings.dice * dice(overlap, sizes, self.settings.points),
+        }
+
+
+def point_weights(logits: Tensor, probe_logits: Tensor, base: Tensor) -> Tensor:
+    """[B, O, M, P]: each point's expected share under Mask DINO's importance sampling.
+
+    That keeps the most uncertain quarter of the points and adds a uniform draw. Here the
+    quarter's edge is estimated from the probes, which spares a sort of all the points.
+    """
+    quarter = max(int(probe_logits.shape[-1] * UNCERTAIN_SHARE / OVERSAMPLING), 1)
+    edge = probe_logits.abs().topk(quarter, largest=False).values[..., -1:]
+    uniform = (1 - UNCERTAIN_SHARE) * base[:, None, None]
+    return torch.where(logits.abs() <= edge, uniform + OVERSAMPLING * base[:, None, None], uniform)
+
+
+class _MaskSums(torch.autograd.Function):
+    """Weighted means over points: the cross-entropy, the overlap, and both masks' sizes.
+
+    These are the step's largest tensors. Autograd would keep six of them and visit each twice.
+    """
+
+    @staticmethod
+    def forward(ctx, logits: Tensor, targets: Tensor, shares: Tensor):  # type: ignore[no-untyped-def]
+        x = logits.float()
+        total = shares.sum(-1)
+        covered = shares * targets
+        chances = x.sigmoid()
+        ctx.save_for_backward(logits, targets, shares, total)
+        entropy = _dot(F.softplus(x), shares) - _dot(x, covered)
+        sizes = _dot(chances, shares) + covered.sum(-1)
+        return entropy / total, _dot(chances, covered) / total, sizes / total
+
+    @staticmethod
+    def backward(ctx, *grads: Tensor):  # type: ignore[no-untyped-def]
+        logits, targets, shares, total = ctx.saved_tensors
+        entropy, overlap, sizes = ((grad / total)[..., None] for grad in grads)
+        chances = logits.float().sigmoid()
+        slope = torch.addcmul(chances, chances, chances, value=-1)
+        grad = torch.addcmul(sizes, overlap, targets).mul_(slope)
+        grad = grad.addcmul_(chances.sub_(targets), entropy).mul_(shares)
+        return grad.to(logits.dtype), None, None
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+def _background(logits: Tensor, blend: Tensor) -> Tensor:
+    """Focal and varifocal agree in value here; varifocal passes no gradient through the weight."""
+    weight = logits.sigmoid().square()
+    return (1 - FOCAL_ALPHA) * torch.lerp(weight, weight.detach(), blend) * F.softplus(logits)
+
+
+def _hit(logits: Tensor, iou: Tensor, blend: Tensor) -> Tensor:
+    focal = FOCAL_ALPHA * (1 - logits.sigmoid()).square() * F.softplus(-logits)
+    varifocal = iou * (F.softplus(logits) - iou * logits)
+    return torch.lerp(focal, varifocal, blend)

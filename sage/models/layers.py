@@ -1,0 +1,133 @@
+"""Layers that the backbone and the heads share. Maps are [B, H, W, C] throughout."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from sage.ops.deformable import deformable_attention
+from sage.ops.grids import Shapes, cell_sizes
+
+
+class Block(nn.Module):
+    """A unit of work with fixed shapes and no side effects.
+
+    The engine may compile it, or recompute it in the backward pass to save memory.
+    """
+
+    recompute = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(
+                super().__call__, *args, use_reentrant=False, preserve_rng_state=False, **kwargs
+            )
+        return super().__call__(*args, **kwargs)
+
+
+class Scheduled(nn.Module):
+    """A module that follows the run's clock, through buffers that a replayed graph can read."""
+
+    def set_progress(self, progress: float) -> None:
+        """`progress` is the step over the total number of steps."""
+        raise NotImplementedError
+
+
+class LayerNorm(nn.LayerNorm):
+    """Keeps its input's dtype, where autocast would widen a whole stream to float32."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        with torch.autocast(x.device.type, enabled=False):
+            return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
+
+
+class GroupNorm(nn.GroupNorm):
+    """Up to 32 groups of at least four channels; keeps its input's dtype."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(math.gcd(32, max(width // 4, 1)), width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        with torch.autocast(x.device.type, enabled=False):
+            return channels_last(F.group_norm(channels_first(x), self.num_groups, weight, bias))
+
+
+class BatchNorm(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return channels_last(super().forward(channels_first(x)))
+
+
+class Conv(nn.Conv2d):
+    """A 3 x 3 convolution."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int = 1, **options: Any) -> None:
+        super().__init__(inputs, outputs, 3, stride, padding=1, **options)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return channels_last(super().forward(channels_first(x.contiguous())))
+
+
+def channels_first(maps: Tensor) -> Tensor:
+    return maps.permute(0, 3, 1, 2)
+
+
+def channels_last(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1)
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def zeroed(layer: Any) -> Any:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class DeformableAttention(nn.Module):
+    """Each query reads a few points of each level, around its reference."""
+
+    POINTS = 4
+
+    def __init__(self, width: int, heads: int, levels: int, value_width: int | None = None) -> None:
+        super().__init__()
+        value_width = value_width or width
+        self.layout = (heads, levels, self.POINTS)
+        self.offsets = zeroed(nn.Linear(width, heads * levels * self.POINTS * 2))
+        self.weights = zeroed(nn.Linear(width, heads * levels * self.POINTS))
+        self.value = nn.Linear(width, value_width)
+        self.output = nn.Linear(value_width, width)
+        for layer in (self.value, self.output):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        # Each head starts out looking along its own direction, at distances 1 to 4.
+        angles = torch.arange(heads) * (2 * math.pi / heads)
+        rays = F.normalize(torch.stack([angles.cos(), angles.sin()], -1), p=math.inf, dim=-1)
+        starts = rays[:, None, None] * torch.arange(1, self.POINTS + 1)[:, None]
+        with torch.no_grad():
+            self.offsets.bias.copy_(starts.expand(*self.layout, 2).flatten())
+
+    def forward(self, query: Tensor, reference: Tensor, source: Tensor, shapes: Shapes) -> Tensor:
+        """Attend from [B, Q, C] queries to a pyramid's [B, K, C] tokens.
+
+        `reference` is [..., Q, 2] points or [..., Q, 4] cxcywh boxes, in fractions of the canvas.
+        """
+        offsets = self.offsets(query).float().unflatten(-1, (*self.layout, 2))
+        weights = self.weights(query).float().unflatten(-1, (self.layout[0], -1)).softmax(-1)
+        reference = reference[..., None, None, None, :]
+        if reference.shape[-1] == 2:
+            unit = cell_sizes(shapes, query.device)[:, None]
+        else:
+            unit = reference[..., 2:] / (2 * self.POINTS)
+        locations = torch.addcmul(reference[..., :2], offsets, unit)
+        value = self.value(source).unflatten(-1, (self.layout[0], -1))
+        weights = weights.unflatten(-1, self.layout[1:])
+        return self.output(deformable_attention(value, shapes, locations, weights))

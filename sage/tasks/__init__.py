@@ -1,0 +1,18 @@
+"""One record a task. Nothing outside this folder branches on a task's name."""
+
+from sage.errors import SageError
+from sage.tasks.base import Task
+from sage.tasks.objects import ObjectTask
+
+__all__ = ["TASKS", "Task", "get_task"]
+
+TASKS: dict[str, Task] = {
+    "detect": ObjectTask(masks=False),
+    "instance": ObjectTask(masks=True),
+}
+
+
+def get_task(name: str) -> Task:
+    if name not in TASKS:
+        raise SageError(f"Unknown task '{name}'. Choose from {', '.join(TASKS)}.")
+    return TASKS[name]
