@@ -9,7 +9,7 @@ from sage.cli.predict import THRESHOLD
 
 logger = logging.getLogger(__name__)
 
-STEPS = 1000
+STEPS = 700
 DRAWN = 12
 
 

@@ -6,7 +6,7 @@ from sage.device.cuda import Cuda
 from sage.device.npu import Npu
 from sage.errors import SageError
 
-__all__ = ["Device", "Recorder", "select_device"]
+__all__ = ["Cpu", "Cuda", "Device", "Npu", "Recorder", "select_device"]
 
 KINDS: dict[str, type[Device]] = {"npu": Npu, "cuda": Cuda, "cpu": Cpu}
 

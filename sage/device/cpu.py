@@ -15,6 +15,16 @@ from sage.device.base import Device
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
+def plain_attention_is_faster(tokens: Tensor) -> bool:
+    """Whether two matrix products beat the fused kernel on these [B, N, C] tokens.
+
+    Without AMX that kernel cannot use a CPU's bfloat16 units, and takes 2.7 times as long. Past a
+    thousand tokens its small memory matters more.
+    """
+    mixed = tokens.is_cpu and torch.is_autocast_enabled("cpu")
+    return mixed and tokens.shape[1] <= 1100 and not torch.cpu._is_amx_tile_supported()
+
+
 class Cpu(Device):
     kind = "cpu"
     asynchronous = False

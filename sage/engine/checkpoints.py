@@ -53,6 +53,6 @@ class Checkpoints:
                 logger.warning(f"{error}\nTrying the checkpoint before it.")
         if paths:
             raise SageError(
-                f"No checkpoint in {self.folder} can be read. To start again, move that folder away."
+                f"No checkpoint in {self.folder} can be read. Move it away to start again."
             )
         return None

@@ -23,7 +23,7 @@ MOST_SKIPS = 10
 
 
 class TrainLoop(BaseLoop):
-    """Steps through the stream. A step's report is read one step late, so the device never idles."""
+    """Steps through the stream. Reports are read one step late, so the device never idles."""
 
     runner: "SageRunner"
     epoch, max_epochs = 0, 1  # what MMEngine's hooks expect of a loop that counts steps

@@ -53,9 +53,11 @@ class GroupNorm(nn.GroupNorm):
         super().__init__(math.gcd(32, max(width // 4, 1)), width)
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        dtype = torch.float32 if x.is_cpu else x.dtype  # a CPU's bfloat16 backward pass is slow
+        weight, bias = self.weight.to(dtype), self.bias.to(dtype)
         with torch.autocast(x.device.type, enabled=False):
-            return channels_last(F.group_norm(channels_first(x), self.num_groups, weight, bias))
+            normed = F.group_norm(channels_first(x.to(dtype)), self.num_groups, weight, bias)
+        return channels_last(normed).to(x.dtype)
 
 
 class BatchNorm(nn.BatchNorm2d):

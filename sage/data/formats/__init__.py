@@ -23,7 +23,7 @@ def read_dataset(root: Path, classes: Classes | None = None) -> Dataset:
 
 
 def _hold_out(dataset: Dataset) -> None:
-    """Set aside a tenth of the images: the same tenth every time, so that testing finds it again."""
+    """Set aside a tenth of the images: always the same tenth, so that testing finds it again."""
     samples = dataset.splits["train"]
     if len(samples) == 1:
         dataset.splits["val"] = samples

@@ -105,9 +105,9 @@ class CocoFile:
         )
 
     def _mask(self, segmentation: Any, size: tuple[int, int]) -> Mask | None:
-        if isinstance(segmentation, list) and segmentation and isinstance(segmentation[0], list):
-            if lines := sum(len(part) < 6 for part in segmentation):
-                self.repairs["polygons with fewer than three points were dropped"] += lines
+        for part in segmentation if isinstance(segmentation, list) else ():
+            if isinstance(part, list) and 0 < len(part) < 6 and np.size(part) < 6:
+                self.repairs["polygons with fewer than three points were dropped"] += 1
         return parse_mask(segmentation, size)
 
     @contextmanager

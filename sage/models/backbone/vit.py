@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
+from sage.device.cpu import plain_attention_is_faster
 from sage.errors import SageError, first_line
 from sage.models.layers import Block, channels_first, channels_last
 from sage.ops import resize
@@ -17,7 +19,7 @@ from sage.settings import Settings
 
 STRIDE = 16
 
-# timm also takes hub addresses and folders as names. A model file must not be able to send it there.
+# timm also takes hub addresses and folders as names; a model file must not send it there.
 _NAME = re.compile(r"vit_(tiny|small|base|large|huge|giant)\w*_dinov[23]\w*(\.\w+)?")
 
 
@@ -70,6 +72,8 @@ class Vit(nn.Module):
             with torch.autocast(images.device.type, enabled=False):
                 table = resize.bicubic(table.unflatten(1, vit.patch_embed.grid_size), grid)
             patches = patches + table.flatten(1, 2)
+        for block in self.blocks:
+            block.block.attn.fused_attn = not plain_attention_is_faster(patches)
         return torch.cat([prefix.expand(len(images), -1, -1), patches.to(prefix.dtype)], 1), rope
 
     def embed_quadrants(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -95,7 +99,7 @@ class Vit(nn.Module):
         return F.linear(cut.flatten(3).flatten(1, 2), kernel, projection.bias)
 
     @property
-    def blocks(self) -> nn.ModuleList:
+    def blocks(self) -> Any:
         return self.timm.blocks
 
     def norm(self, tokens: Tensor) -> Tensor:
@@ -123,7 +127,7 @@ def _rotary_table(rope: nn.Module, grid: tuple[int, int], device: torch.device) 
     return rope.get_embed(shape=list(grid)).to(device)  # type: ignore[operator]
 
 
-def _create(settings: VitSettings, weights: bool | Path):  # type: ignore[no-untyped-def]
+def _create(settings: VitSettings, weights: bool | Path) -> Any:
     options: dict = {"num_classes": 0}
     if settings.width:
         options |= {"embed_dim": settings.width, "num_heads": settings.width // 32}

@@ -7,7 +7,7 @@ from sage.ops.grids import Shapes, to_maps
 
 
 def attend(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
-    batch, queries, heads = weights.shape[:3]
+    batch, queries = weights.shape[:2]
     # float32 throughout: an NPU has no bfloat16 grid_sample.
     maps = to_maps(value.float().transpose(1, 2).flatten(0, 1), shapes)
     grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1).unbind(2)

@@ -1,0 +1,63 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from sage.cli import main
+from sage.data.shapes import write_shapes
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Small real datasets, which are not part of the project."""
+    folder = Path(os.environ.get("SAGE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set SAGE_TEST_DATA to a folder of real datasets")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shapes")
+    write_shapes(root, train=8, val=3, size=64)
+    return root
+
+
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory, shapes):
+    """An instance model after two steps, in its work directory."""
+    work = tmp_path_factory.mktemp("run")
+    options = ["--model", "tiny", "--size", "64", "--steps", "2", "--batch", "2"]
+    assert (
+        main(["train", "instance", "--data", str(shapes), "--work-dir", str(work), *options]) == 0
+    )
+    return work / "last.safetensors"
+
+
+@pytest.fixture
+def sage(capsys):
+    """Run a command; returns its status and all that it printed."""
+
+    def run(*words):
+        capsys.readouterr()
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run

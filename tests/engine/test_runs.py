@@ -1,0 +1,123 @@
+import json
+import shutil
+
+import pytest
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+from sage.engine.recipe import bundled_recipes, load_recipe
+from sage.engine.train import train
+from sage.engine.workdir import WorkDir
+from sage.errors import SageError
+from sage.inference.predictor import Predictor
+from sage.models.file import load_model, read_model
+from sage.models.model import Model
+from sage.tasks import get_task
+from tests.helpers import CLASSES, assert_same, edit_json, tiny_recipe
+
+
+@HOOKS.register_module(force=True)
+class Crash(Hook):
+    def __init__(self, step):
+        self.step = step
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if batch_idx == self.step:
+            raise ZeroDivisionError
+
+
+@pytest.fixture
+def recipe(shapes, tmp_path):
+    options = {"train.steps": 6, "train.ema": 0.9, "runtime.checkpoint_every": 2}
+    return tiny_recipe(options | {"data.root": str(shapes), "work_dir": str(tmp_path / "run")})
+
+
+def crash(recipe, step):
+    with pytest.raises(ZeroDivisionError):
+        train(recipe.changed({"custom_hooks": [{"type": "Crash", "step": step}]}))
+
+
+def last_checkpoint(runner):
+    return read_model(runner.checkpoints.paths()[-1], training=True)[1]
+
+
+def test_a_resumed_run_is_bit_identical_even_moved_and_past_a_damaged_file(
+    recipe, tmp_path, caplog
+):
+    unbroken = train(recipe.changed({"work_dir": str(tmp_path / "unbroken")}))
+    crash(recipe, 5)
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    newest = moved / "checkpoints/step_000000004.safetensors"
+    newest.write_bytes(newest.read_bytes()[:-100])
+    resumed = train(recipe.changed({"work_dir": str(moved), "runtime.workers": 1}))
+    assert "is damaged" in caplog.text and "Resumed at step 2" in caplog.text
+    assert_same(last_checkpoint(resumed), last_checkpoint(unbroken))
+    assert len(resumed.checkpoints.paths()) == 2
+
+
+def test_a_run_leaves_its_files_and_is_not_repeated(recipe, caplog):
+    files = train(recipe).files
+    written = files.last.stat().st_mtime_ns
+    assert {"box_ap", "mask_ap50"} < json.loads(files.metrics.read_text()).keys()
+    assert load_model(files.best).spec.classes == CLASSES and "step 6/6" in files.log.read_text()
+    train(load_recipe(str(files.config)))
+    assert "already complete" in caplog.text and files.last.stat().st_mtime_ns == written
+
+
+def test_another_configuration_or_dataset_is_refused(recipe, shapes, tmp_path):
+    crash(recipe, 3)
+    with pytest.raises(SageError, match=r"train\.steps: 6 there, 7 now"):
+        train(recipe.changed({"train.steps": 7}))
+    copy = shutil.copytree(shapes, tmp_path / "copy")
+    crash(recipe.changed({"data.root": str(copy), "runtime.micro_batch": 1}), 2)
+    edit_json(copy / "annotations/instances_train.json", lambda labels: labels["annotations"].pop())
+    with pytest.raises(SageError, match=r"data\.fingerprint"):
+        train(recipe.changed({"data.root": str(copy)}))
+
+
+def test_a_work_directory_serves_one_run_at_a_time(recipe, tmp_path):
+    with WorkDir(tmp_path / "run").locked(), pytest.raises(SageError, match="Another run"):
+        train(recipe)
+
+
+def test_a_failed_save_keeps_the_earlier_checkpoint(recipe, tmp_path, monkeypatch):
+    recipe = recipe.changed({"runtime.keep_checkpoints": 1})
+    crash(recipe, 3)
+
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("sage.engine.runner.SageRunner.dump_config", lambda self: None)
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        train(recipe)
+    assert [p.name for p in (tmp_path / "run/checkpoints").iterdir()] == [
+        "step_000000002.safetensors"
+    ]
+
+
+def test_epochs_become_steps():
+    assert load_recipe("instance", {"train.epochs": 3}).train.total_steps(images=100) == 38
+
+
+@pytest.mark.parametrize("name", bundled_recipes())
+def test_every_bundled_recipe_builds(name):
+    with torch.device("meta"):
+        model = Model(load_recipe(name).spec(CLASSES))
+    assert model.backbone.vit.width == {"sage_b": 768, "sage_l": 1024}.get(name[:6], 384)
+
+
+@pytest.mark.parametrize("name", ["detect", "instance"])
+def test_the_model_learns(name, tmp_path):
+    task = get_task(name)
+    task.generate(tmp_path, train=2, val=1, size=64)
+    options = {
+        "train.steps": 150,
+        "image.scale": (1, 1),
+        "image.flip": 0,
+        "data.root": str(tmp_path),
+    }
+    runner = train(tiny_recipe(options | {"work_dir": str(tmp_path / "run")}, name))
+    predictor = Predictor(load_model(runner.files.last), runner.device)
+    assert predictor.evaluate(runner.dataset.splits["train"])[task.headline[1]] > 0.9

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+import torch
+
+from sage.data.targets import object_targets
+from sage.data.warp import ImageSettings, Warp
+from sage.tasks import get_task
+
+
+@pytest.mark.parametrize("settings", [ImageSettings(size=352), ImageSettings(test_size=(301, 500))])
+def test_training_targets_decode_back_to_their_labels(shapes, settings):
+    task = get_task("instance")
+    dataset, found = task.read(shapes), {}
+    for sample in dataset.splits["val"]:
+        warp = Warp.for_testing(sample.size, settings)
+        targets = object_targets(sample.objects, warp, with_masks=True)
+        outputs = {name: torch.from_numpy(rows) for name, rows in targets.items()}
+        outputs |= {"masks": outputs["masks"] - 127.5, "scores": torch.ones(len(sample.objects))}
+        found[sample.id] = task.decode(outputs, warp, threshold=0.3)
+        assert np.sort(found[sample.id].boxes, 0) == pytest.approx(
+            np.sort(sample.objects.boxes, 0), abs=0.01
+        )
+    metrics = task.score(dataset.splits["val"], found, dataset.classes)
+    assert metrics["mask_ap"] == pytest.approx(1) and metrics["box_ap"] == pytest.approx(1)
+
+
+def test_a_drawing_tints_the_objects_and_nothing_far_from_them(shapes):
+    task = get_task("instance")
+    dataset = task.read(shapes)
+    objects = dataset.splits["val"][0].objects[:1]
+    drawn = np.asarray(task.draw(np.zeros((64, 64, 3), np.uint8), objects, dataset.classes))
+    left, top, right, bottom = (objects.boxes[0] * 6).astype(int)
+    assert drawn[top:bottom, left:right].any(-1).mean() > 0.3
+    assert not drawn[bottom + 2 :].any() and not drawn[:, : max(left - 2, 0)].any()
