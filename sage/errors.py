@@ -1,15 +1,25 @@
 """The error that users are meant to read."""
 
+import re
 from collections.abc import Sequence
 
 
 class SageError(Exception):
     """A problem that the user can fix. The command line prints it without a traceback."""
 
+    status = 1
+
+
+class Stopped(SageError):
+    """A signal ended the run early, after it saved."""
+
+    status = 143  # what a shell reports for SIGTERM
+
 
 def first_line(error: BaseException) -> str:
     """The gist of another library's error."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+    text = re.sub(r":\s*\n\s*", ": ", str(error).strip())  # a heading belongs with its next line
+    return (text or type(error).__name__).splitlines()[0][:300]
 
 
 def some(items: Sequence[object], separator: str = ", ", limit: int = 5) -> str:

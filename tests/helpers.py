@@ -6,9 +6,10 @@ import torch
 
 from sage.data.sample import Classes
 from sage.device import select_device
+from sage.engine.cluster.group import Group
+from sage.engine.fast_step import FastStep
 from sage.engine.recipe import load_recipe
 from sage.engine.runner import make_stream
-from sage.engine.step import TrainStep
 from sage.models.model import Model
 from sage.tasks import get_task
 
@@ -44,12 +45,12 @@ def shake(module, amount=0.05):
 
 
 def stream_of(recipe, root):
-    return make_stream(recipe, get_task(recipe.task).read(root))
+    return make_stream(recipe, get_task(recipe.task).read(root), Group())
 
 
 def tiny_step(recipe, device=None):
     device = device or select_device("cpu", recipe.runtime.precision)
-    return TrainStep(tiny_model(recipe), recipe, device, recipe.train.steps)
+    return FastStep(tiny_model(recipe), recipe, device, Group(), recipe.train.steps)
 
 
 def gradients(model, loss):

@@ -3,15 +3,17 @@
 import argparse
 import errno
 import logging
+import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 from sage import __version__
-from sage.cli import bench, demo, predict, score, test, train
+from sage.cli import bench, demo, doctor, predict, score, test, train
 from sage.errors import SageError, first_line
 
-COMMANDS = (demo, train, test, predict, score, bench)
+COMMANDS = (demo, train, test, predict, score, bench, doctor)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,12 +40,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = parser.parse_args(words, argparse.Namespace(words=words))
 
-    logger, console = logging.getLogger("sage"), _Console(logging.INFO)
+    # In a job, rank 0 speaks for all; the others report only their errors.
+    follower = "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"
+    logger, console = (
+        logging.getLogger("sage"),
+        _Console(logging.ERROR if follower else logging.INFO),
+    )
     logger.setLevel(logging.INFO)
     logger.addHandler(console)
     try:
+        import_module("sage.device")  # it prepares the environment that torch starts in
         args.run(args)
     except KeyboardInterrupt:
         return 130
@@ -51,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if (message := _explain(error)) is None:
             raise
         logger.error(message)
-        return 1
+        return error.status if isinstance(error, SageError) else 1
     finally:
         logger.removeHandler(console)
     return 0

@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from sage.cli import options
+from sage.cli import cluster, options
 from sage.errors import SageError
 
 logger = logging.getLogger(__name__)
@@ -16,19 +16,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--recipe", metavar="RECIPE", help="take the dataset from this recipe")
     options.add_metrics_file(parser)
     options.add_device(parser)
+    cluster.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from sage.device import select_device
+    from sage.data.loader import default_workers
+    from sage.engine.cluster.group import joined
+    from sage.engine.evaluation import evaluate, read_checked
     from sage.inference.predictor import Predictor
     from sage.models.file import load_model
 
-    device = select_device(args.device)
-    predictor = Predictor(load_model(args.model), device)
-    dataset = predictor.task.read(args.data or _usual_data(args), predictor.model.spec.classes)
-    for note in dataset.notes:
-        logger.warning(note)
-    options.report_metrics(predictor.evaluate(dataset.splits["val"]), args.out)
+    if cluster.hand_over(args, args.device):
+        return
+    with joined(args.device) as (device, group):
+        with group.together():
+            model, root = load_model(args.model), args.data or _usual_data(args)
+        predictor = Predictor(model, device, default_workers(device, group.on_this_node))
+        dataset = read_checked(predictor.task, root, group, model.spec.classes)
+        for note in dataset.notes:
+            logger.warning(note)
+        metrics = evaluate(predictor, dataset.splits["val"], group)
+        group.on_main(lambda: options.report_metrics(metrics, args.out))
 
 
 def _usual_data(args: argparse.Namespace) -> Path:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from sage.cli import options
+from sage.cli import cluster, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,10 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights", metavar="NAME|FILE|none", help="the ViT's: a timm name, a file, or random"
     )
+    cluster.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from sage.engine.recipe import load_recipe
-    from sage.engine.train import train
+    from sage.engine.train import check_recipe, train
 
-    train(load_recipe(args.recipe, options.recipe_options(args)))
+    recipe = load_recipe(args.recipe, options.recipe_options(args))
+    check_recipe(recipe, max(args.devices or 1, 1))
+    if not cluster.hand_over(args, recipe.runtime.device, always=recipe.runtime.zero > 0):
+        train(recipe)

@@ -1,6 +1,6 @@
 """Finding and opening image files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,12 +40,17 @@ def upright_size(path: Path) -> tuple[int, int]:
         return _upright_size(image)
 
 
-def check_images(samples: Sequence[Sample]) -> None:
+def check_images(
+    samples: Sequence[Sample],
+    share: slice = slice(None),
+    progress: Callable[[], None] = lambda: None,
+) -> None:
     """Read every header, so that a bad file stops a run before its first step."""
 
     def problems_in(indices: range) -> list[str]:
         found = []
         for sample in map(samples.__getitem__, indices):
+            progress()
             try:
                 with _opened(sample.path) as image:
                     _needs_turning(image, sample)
@@ -53,14 +58,15 @@ def check_images(samples: Sequence[Sample]) -> None:
                 found.append(str(error))
         return found
 
+    mine = range(len(samples))[share]
     threads = 4  # hides the latency of a network disk
     with ThreadPoolExecutor(threads) as pool:
-        shares = (range(start, len(samples), threads) for start in range(threads))
-        problems = sorted(problem for share in pool.map(problems_in, shares) for problem in share)
+        shares = (mine[start::threads] for start in range(threads))
+        problems = sorted(problem for part in pool.map(problems_in, shares) for problem in part)
     if problems:
         listed = some(problems, "\n  ")
         raise SageError(
-            f"{len(problems)} of {len(samples)} images cannot be used:\n  {listed}\n"
+            f"{len(problems)} of {len(mine)} images cannot be used:\n  {listed}\n"
             "Replace these files, or remove them from the labels."
         )
 

@@ -1,8 +1,8 @@
 """The stream of training batches, and batches of images to predict."""
 
-import os
+import signal
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,7 +16,7 @@ from sage.data.batch import NOISE_LENGTH, Batch, Example, collate
 from sage.data.images import read_image
 from sage.data.sample import Sample
 from sage.data.warp import ImageSettings, Warp
-from sage.device import Device
+from sage.device import STOP_SIGNALS, Device, usable_cores
 from sage.errors import SageError
 
 Augment = Callable[[Sample, np.random.Generator], Example]
@@ -27,7 +27,7 @@ class Stream:
     """An endless, shuffled sequence of augmented examples, cut into steps.
 
     An example depends on the seed and its position alone. So a run resumes at any step at no
-    cost, and sees the same data however a step is split among workers and micro-batches.
+    cost, and sees the same data however a step is split among ranks, workers and micro-batches.
     """
 
     samples: Sequence[Sample]
@@ -35,6 +35,8 @@ class Stream:
     seed: int
     batch: int
     micro_batch: int
+    rank: int = 0
+    ranks: int = 1
 
     def __getitem__(self, step: int) -> list[Batch]:
         examples = [self.example(position) for position in self.positions(step)]
@@ -42,7 +44,8 @@ class Stream:
         return [collate(examples[start : start + self.micro_batch]) for start in starts]
 
     def positions(self, step: int) -> range:
-        return range(step * self.batch, (step + 1) * self.batch)
+        """This rank's share of a step."""
+        return range(step * self.batch + self.rank, (step + 1) * self.batch, self.ranks)
 
     def index(self, position: int) -> int:
         epoch, offset = divmod(position, len(self.samples))
@@ -63,7 +66,7 @@ def _order(seed: int, epoch: int, length: int) -> np.ndarray:
 
 def training_steps(
     stream: Stream, steps: range, device: Device, workers: int
-) -> Iterator[list[Batch]]:
+) -> Generator[list[Batch], None, None]:
     """The micro-batches of each of `steps`, on the host."""
     for loaded in _in_workers(stream.__getitem__, steps, device, workers):
         if isinstance(loaded, SageError):
@@ -101,21 +104,28 @@ class _Chunks:
 
 
 def testing_batches(
-    samples: Sequence[Sample], settings: ImageSettings, batch: int, device: Device, workers: int
+    samples: Sequence[Sample],
+    settings: ImageSettings,
+    batch: int,
+    device: Device,
+    workers: int,
+    share: slice,
 ) -> Iterator[Batch | SageError]:
-    """Every sample once, on the host. An unreadable image comes as its error."""
+    """Every sample of this `share` once, on the host. An unreadable image comes as its error.
+
+    Whole batches are shared out, so that an image has the same neighbours on any number of ranks.
+    """
     chunks = _Chunks(samples, settings, batch)
-    starts = range(0, len(samples), chunks.length)
+    starts = range(0, len(samples), chunks.length)[share]
     for loaded in _in_workers(chunks, starts, device, min(workers, len(starts) - 1)):
         yield from loaded
 
 
-def default_workers(device: Device) -> int:
+def default_workers(device: Device, ranks_on_node: int = 1) -> int:
     """On a CPU, workers would only take cores from the model."""
     if not device.asynchronous:
         return 0
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(8, (cores or 1) - 1))
+    return max(1, min(8, usable_cores() // ranks_on_node - 1))
 
 
 @dataclass(frozen=True)
@@ -143,3 +153,6 @@ def _in_workers(load: Callable[[int], Any], keys: range, device: Device, workers
 
 def _start_worker(index: int) -> None:
     cv2.setNumThreads(0)
+    # Schedulers signal every process of a job, and a rank needs its workers until it has saved.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

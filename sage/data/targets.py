@@ -9,11 +9,11 @@ from sage.data.warp import MASK_STRIDE, Warp
 
 def learnable(objects: Objects, with_masks: bool) -> np.ndarray:
     """[N] bool: the objects that training uses."""
-    keep = (objects.boxes[:, 2:] > objects.boxes[:, :2]).all(1)
+    keep = _has_area(objects.boxes)
     if objects.crowd is not None:
         keep &= ~objects.crowd
     if with_masks:
-        keep &= False if objects.masks is None else np.not_equal(objects.masks, None)
+        keep &= objects.masks is not None and np.array([m is not None for m in objects.masks], bool)
     return keep
 
 
@@ -26,7 +26,7 @@ def object_targets(objects: Objects, warp: Warp, with_masks: bool) -> dict[str, 
     objects = objects[learnable(objects, with_masks)]
     whole = warp.boxes(objects.boxes)
     boxes = whole.clip(0, np.tile(warp.extent, 2))
-    shown = (boxes[:, 2:] > boxes[:, :2]).all(1)
+    shown = _has_area(boxes)
     targets = {"labels": objects.labels}
     if with_masks and objects.masks is not None:
         width, height = warp.canvas
@@ -43,6 +43,10 @@ def object_targets(objects: Objects, warp: Warp, with_masks: bool) -> dict[str, 
     low, high = boxes[:, :2] / warp.canvas, boxes[:, 2:] / warp.canvas
     targets["boxes"] = np.hstack([(low + high) / 2, high - low]).astype(np.float32)
     return {name: rows[shown] for name, rows in targets.items()}
+
+
+def _has_area(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
 
 def _paste(window: np.ndarray, origin: np.ndarray, cover: np.ndarray) -> None:

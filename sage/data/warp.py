@@ -17,7 +17,7 @@ PADDING_COLOUR = (124, 116, 104)  # ImageNet's mean, which normalises to zero
 
 
 class ImageSettings(Settings):
-    size: int = Field(512, ge=CANVAS_MULTIPLE, le=8192)
+    size: int = Field(default=512, ge=CANVAS_MULTIPLE, le=8192)
     """The side of the square training canvas; rounded up to a multiple of 32."""
     scale: tuple[PositiveFloat, PositiveFloat] = (0.6, 1.5)
     """Large-scale jitter: the range of the long side, as a multiple of `size`."""
@@ -49,7 +49,9 @@ class Warp:
         cls, source: tuple[int, int], settings: ImageSettings, rng: np.random.Generator
     ) -> "Warp":
         side = settings.size
-        scaled = _scale(source, rng.uniform(*sorted(settings.scale)) * side / max(source))
+        scaled = _scale(
+            source, rng.uniform(min(settings.scale), max(settings.scale)) * side / max(source)
+        )
         x, y = (int(rng.integers(max(length - side, 0) + 1)) for length in scaled)
         return cls(source, scaled, (side, side), (x, y), rng.random() < settings.flip)
 

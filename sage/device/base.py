@@ -1,8 +1,9 @@
 """The interface that the rest of SAGE has to a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
@@ -30,6 +31,8 @@ class Device(ABC):
     kind: ClassVar[str]
     needs: ClassVar[str] = ""
     """What to check when there is no such device."""
+    collectives: ClassVar[str]
+    """The `torch.distributed` back end."""
     asynchronous: ClassVar[bool] = True
     """Whether work is queued, so that the host is free to load data meanwhile."""
     optimizer_skips: ClassVar[bool] = True
@@ -48,6 +51,15 @@ class Device(ABC):
     @abstractmethod
     def count() -> int:
         """How many devices of this kind the machine has."""
+
+    @staticmethod
+    def expected() -> bool:
+        """Whether the machine is set up for this kind, so that finding none is an error."""
+        return False
+
+    @classmethod
+    def most_processes(cls) -> int:
+        return cls.count()
 
     @abstractmethod
     def has_bf16(self) -> bool:
@@ -96,6 +108,17 @@ class Device(ABC):
     def peak_memory_gib(self) -> float:
         # Reserved, not allocated: a replayed graph works in memory that counts as free.
         return self.module.max_memory_reserved() / 2**30
+
+    @contextmanager
+    def profiling(self, trace: Path) -> Iterator[None]:
+        """Write what the host and the device do inside the block, as a Chrome trace."""
+        with self.profiler() as profiler:
+            yield
+            self.synchronize()
+        profiler.export_chrome_trace(str(trace))
+
+    def profiler(self) -> Any:
+        return torch.profiler.profile()
 
     def recorder(self) -> Recorder | None:
         """A graph recorder, on the devices that have one."""

@@ -1,8 +1,10 @@
 """The host's own processor."""
 
 import ctypes
+import os
 import platform
 import resource
+import signal
 import sys
 from collections.abc import Callable
 
@@ -13,6 +15,13 @@ from torch import Tensor
 from sage.device.base import Device
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+"""What schedulers send before they end a job, and Ctrl-C."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def plain_attention_is_faster(tokens: Tensor) -> bool:
@@ -27,11 +36,16 @@ def plain_attention_is_faster(tokens: Tensor) -> bool:
 
 class Cpu(Device):
     kind = "cpu"
+    collectives = "gloo"
     asynchronous = False
 
     @staticmethod
     def count() -> int:
         return 1
+
+    @classmethod
+    def most_processes(cls) -> int:
+        return 2 * usable_cores()
 
     @property
     def name(self) -> str:
@@ -51,6 +65,9 @@ class Cpu(Device):
 
     def read_later(self, tensor: Tensor) -> Callable[[], np.ndarray]:
         return tensor.detach().clone().numpy
+
+    def profiler(self) -> torch.profiler.profile:
+        return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
 
     def peak_memory_gib(self) -> float:
         unit = 1 if sys.platform == "darwin" else 1024

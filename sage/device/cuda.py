@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 class Cuda(Device):
     kind = "cuda"
+    collectives = "nccl"
     needs = "it needs an NVIDIA driver and a CUDA build of torch"
     # Compiling takes about two minutes from a cold cache and saves about 40 ms a step.
     compile_after = 3000

@@ -2,6 +2,8 @@
 
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,6 +13,7 @@ from sage.errors import SageError, first_line
 
 class Npu(Device):
     kind = "npu"
+    collectives = "hccl"
     needs = "it needs an Ascend driver, CANN and the torch-npu package"
     optimizer_skips = False
 
@@ -27,6 +30,10 @@ class Npu(Device):
             ) from None
         return npu.device_count() if npu.is_available() else 0
 
+    @staticmethod
+    def expected() -> bool:
+        return find_spec("torch_npu") is not None or Path("/dev/davinci_manager").exists()
+
     def activate(self, index: int) -> torch.device:
         self.module.set_compile_mode(jit_compile=False)
         self.module.config.allow_internal_format = False
@@ -34,3 +41,8 @@ class Npu(Device):
 
     def has_bf16(self) -> bool:
         return self.module.is_bf16_supported()
+
+    def profiler(self) -> Any:
+        profiler = import_module("torch_npu").profiler
+        kinds = profiler.ProfilerActivity
+        return profiler.profile(activities=[kinds.CPU, kinds.NPU])

@@ -12,9 +12,10 @@ import torch
 from sage.data.batch import Batch
 from sage.data.sample import Classes
 from sage.device import Device, select_device
+from sage.engine.cluster.group import Group
+from sage.engine.fast_step import FastStep
 from sage.engine.recipe import Recipe
 from sage.engine.runner import make_stream
-from sage.engine.step import TrainStep
 from sage.inference.predictor import Predictor
 from sage.models.model import Model
 from sage.tasks import get_task
@@ -32,7 +33,7 @@ def bench(recipe: Recipe, repeats: int) -> dict[str, Any]:
     torch.manual_seed(recipe.train.seed)
     spec = recipe.spec(Classes(tuple(map(str, range(CLASSES))), tuple(range(CLASSES))))
     length = recipe.train.total_steps(images=118_000)
-    step = TrainStep(Model(spec), recipe, device, length)
+    step = FastStep(Model(spec), recipe, device, Group(), length)
 
     def train(turn: int) -> None:
         step(steps[turn % len(steps)], round(PROGRESS * length))
@@ -64,7 +65,9 @@ def _load_steps(recipe: Recipe, device: Device) -> list[list[Batch]]:
     with tempfile.TemporaryDirectory() as folder:
         images = min(_DISTINCT_STEPS * recipe.train.batch, 64)
         task.generate(Path(folder), images, 1, recipe.image.size, crowded=True)
-        stream = make_stream(recipe.changed({"image.scale": (1, 1)}), task.read(Path(folder)))
+        stream = make_stream(
+            recipe.changed({"image.scale": (1, 1)}), task.read(Path(folder)), Group()
+        )
         steps = [stream[step] for step in range(_DISTINCT_STEPS)]
     return [[b.pin_memory() if device.asynchronous else b for b in batches] for batches in steps]
 

@@ -16,6 +16,7 @@ class OptimizerSettings(Settings):
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 0.05
     vit_lr_scale: NonNegativeFloat = 0.1
+    """0 freezes the ViT, which saves its backward pass."""
     layer_decay: Fraction = 1.0
     """Each ViT block learns at this fraction of the rate of the block after it."""
     clip: PositiveFloat | None = 0.01
@@ -42,6 +43,8 @@ def parameter_groups(model: Model, settings: OptimizerSettings) -> list[dict[str
     groups = defaultdict(list)
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
+            if not parameter.requires_grad:
+                continue
             lr = settings.lr
             if parameter in depths:
                 lr *= settings.vit_lr_scale * settings.layer_decay ** (

@@ -13,6 +13,13 @@ from sage.models.model import Model
 from sage.ops.constants import live_constants
 
 
+def solve(model: Model, device: Device, request: Tensor | None, batch: Batch) -> Tensor | None:
+    """The host's phase, with the micro-batch's one blocking read."""
+    if request is None:
+        return None
+    return torch.from_numpy(np.ascontiguousarray(model.head.solve(device.read(request), batch)))
+
+
 class Phases:
     """Forward, then loss and backward. Between them the host may solve the head's request."""
 
@@ -41,12 +48,9 @@ class Phases:
         self.updater.add(list(terms.values()))
 
     def run(self, batch: Batch, using: "Phases | Replay | None" = None) -> Tensor | None:
-        """Both phases for a host batch, with the step's one read between them."""
+        """Both phases for a host batch, with the host's phase between them."""
         using = using or self
-        request, solution = using.forward(batch), None
-        if request is not None:
-            solved = self.model.head.solve(self.device.read(request), batch)
-            solution = torch.from_numpy(np.ascontiguousarray(solved))
+        solution = solve(self.model, self.device, using.forward(batch), batch)
         using.backward(solution)
         return solution
 

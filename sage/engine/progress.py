@@ -2,8 +2,8 @@
 
 import logging
 import sys
-import time
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 from mmengine.hooks import Hook
@@ -12,6 +12,14 @@ from tqdm import tqdm
 from sage.engine.step import Report
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Timing:
+    """A step's seconds on the host, without scoring and saving."""
+
+    waited: float = 0.0  # for data
+    total: float = 0.0
 
 
 class ProgressHook(Hook):
@@ -24,12 +32,12 @@ class ProgressHook(Hook):
 
     def before_train(self, runner: Any) -> None:
         self.bar = tqdm(total=runner.max_iters, initial=runner.iter, unit="step", disable=None)
-        self._start_window(runner.iter)
+        self._start_window()
 
-    def after_report(self, runner: Any, step: int, report: Report, waited: float) -> None:
-        """`step` counts from 1, and `waited` is the time that it spent waiting for data."""
+    def after_report(self, runner: Any, step: int, report: Report, timing: Timing) -> None:
+        """`step` counts from 1."""
         self.bar.update()
-        self.waited += waited
+        self.timings.append(timing)
         if not report.skipped:
             self.values["loss"].append(sum(report.losses.values()))
             self.values["gradient_norm"].append(report.gradient_norm)
@@ -38,26 +46,24 @@ class ProgressHook(Hook):
         if step % self.every == 0 or step in (1, runner.max_iters):
             self._log(runner, step)
 
-    def before_val(self, runner: Any) -> None:
-        self.paused = time.perf_counter()
-
-    def after_val(self, runner: Any) -> None:
-        self.started += time.perf_counter() - self.paused
-
     def after_run(self, runner: Any) -> None:
         self.bar.close()
 
-    def _start_window(self, step: int) -> None:
+    def _start_window(self) -> None:
         self.values: dict[str, list[float]] = defaultdict(list)
-        self.first_step, self.started, self.waited = step, time.perf_counter(), 0.0
+        self.timings: list[Timing] = []
 
     def _log(self, runner: Any, step: int) -> None:
-        elapsed = time.perf_counter() - self.started
-        seconds = elapsed / (step - self.first_step)
+        elapsed = sum(timing.total for timing in self.timings)
+        seconds = elapsed / len(self.timings)
         scalars = {name: sum(values) / len(values) for name, values in self.values.items()}
         recipe = runner.recipe
         scalars["lr"] = recipe.optimizer.lr * recipe.schedule.factor((step - 1) / runner.max_iters)
-        scalars |= {"step_seconds": seconds, "data_wait": self.waited / elapsed}
+        scalars |= {
+            "step_seconds": seconds,
+            "data_wait": sum(t.waited for t in self.timings) / elapsed,
+        }
+        scalars["memory_gib"] = runner.device.peak_memory_gib()
         runner.visualizer.add_scalars(scalars, step)
 
         loss = f"loss {scalars.get('loss', float('nan')):.3f}"
@@ -66,6 +72,7 @@ class ProgressHook(Hook):
             left = tqdm.format_interval(seconds * (runner.max_iters - step))
             line += f"  {self.batch / seconds:.1f} images/s  {left} left"
             line += f"  data wait {scalars['data_wait']:.0%}"
+            line += f"  {scalars['memory_gib']:.1f} GiB"
         self.bar.set_postfix_str(loss, refresh=False)
         logger.log(logging.DEBUG if sys.stderr.isatty() else logging.INFO, line)
-        self._start_window(step)
+        self._start_window()

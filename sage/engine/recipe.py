@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 import sage
 from sage.data.sample import Classes
 from sage.data.warp import ImageSettings
+from sage.engine.cluster.group import STUCK_AFTER
 from sage.engine.optimizer import OptimizerSettings, ScheduleSettings
 from sage.errors import SageError, first_line
 from sage.models.backbone import BackboneSettings
@@ -58,8 +59,8 @@ class TrainSettings(Settings):
     """Used when there are no `steps`."""
     batch: PositiveInt = 8
     """Images a step, over all devices."""
-    seed: int = Field(0, ge=0, lt=2**32)
-    ema: float | None = Field(None, gt=0, lt=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    ema: float | None = Field(default=None, gt=0, lt=1)
     """The decay of an average of the weights, which is then what is scored and saved."""
 
     def total_steps(self, images: int) -> int:
@@ -71,6 +72,8 @@ class RuntimeSettings(Settings):
 
     device: str = "auto"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    zero: Literal[0, 1, 2, 3] = 0
+    """DeepSpeed's ZeRO stage; 0 is plain data parallelism."""
     micro_batch: PositiveInt | None = None
     """The most images that a device takes at once. Gradients accumulate up to the batch."""
     activation_checkpointing: bool = False
@@ -83,6 +86,10 @@ class RuntimeSettings(Settings):
     """In steps; by default a tenth of the run, but from 50 to 1,000."""
     keep_checkpoints: PositiveInt = 2
     log_every: PositiveInt = 20
+    profile_step: PositiveInt | None = None
+    """Write a trace of this step to the work directory."""
+    stuck_after: PositiveFloat = STUCK_AFTER
+    """Seconds without progress on any rank, after which a job of several is ended."""
 
 
 class Recipe(Settings):

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import time
 import uuid
 from functools import partial
 from pathlib import Path
@@ -10,16 +11,22 @@ from typing import Any
 import torch
 from mmengine.logging import MMLogger
 from mmengine.runner import Runner
+from torch import Tensor
 
 from sage.data.loader import Stream, default_workers
 from sage.data.sample import Dataset
 from sage.device import Device
-from sage.engine.checkpoints import Checkpoints, Position, pack
+from sage.engine.checkpoints import Checkpoint, Checkpoints, Position
+from sage.engine.cluster.group import Group
+from sage.engine.evaluation import evaluate
+from sage.engine.fast_step import FastStep
 from sage.engine.loop import TrainLoop
 from sage.engine.progress import ProgressHook
 from sage.engine.recipe import Recipe
-from sage.engine.step import TrainStep
+from sage.engine.step import Step
 from sage.engine.workdir import WorkDir
+from sage.engine.zero_step import ZeroStep
+from sage.errors import SageError
 from sage.files import write_json
 from sage.inference.predictor import Predictor
 from sage.models.file import check_fit, write_model
@@ -33,46 +40,59 @@ class SageRunner(Runner):
     """MMEngine supplies the hooks and the logging back ends. The step and the checkpoints are ours,
     since the stock ones wait for the device at every step, are not atomic, and are pickled."""
 
-    def __init__(self, recipe: Recipe, dataset: Dataset, device: Device) -> None:
-        self.recipe, self.dataset, self.device = recipe, dataset, device
+    def __init__(self, recipe: Recipe, dataset: Dataset, device: Device, group: Group) -> None:
+        self.recipe, self.dataset, self.device, self.group = recipe, dataset, device, group
         self.task, self.files = get_task(recipe.task), WorkDir(Path(recipe.work_dir))
         self.checkpoints = Checkpoints(self.files.checkpoints, recipe.runtime.keep_checkpoints)
         workers = recipe.runtime.workers
-        self.workers = default_workers(device) if workers is None else workers
-        self.position = Position()
+        self.workers = default_workers(device, group.on_this_node) if workers is None else workers
 
-        torch.manual_seed(recipe.train.seed)
-        resuming = bool(self.checkpoints.paths())
-        model = Model(recipe.spec(dataset.classes), False if resuming else recipe.vit_weights)
-        # Scoring has its own copy, so that it never disturbs compiled blocks or recorded graphs.
+        with group.together():
+            saved = self.checkpoints.newest()
+            model = self._build_model(saved)
+        self.position = Position() if saved is None else saved.position
+        if len(set(group.gather(self.position.step))) > 1:
+            raise SageError(f"The ranks see different checkpoints in {self.files.checkpoints}.")
+        # Scoring has its own copy, so that it never disturbs graphs, compiled blocks or shards.
         self.scored_model = copy.deepcopy(model)
         super().__init__(
             model,
             recipe.work_dir,
             custom_hooks=copy.deepcopy(recipe.custom_hooks),
             visualizer=copy.deepcopy(recipe.visualizer),
-            env_cfg={"mp_cfg": {"mp_start_method": "fork", "opencv_num_threads": 0}},
-            randomness={"seed": recipe.train.seed},
             experiment_name=f"{self.files.path.name}_{uuid.uuid4().hex[:6]}",
             cfg=recipe.model_dump(),
         )
         self.logger = logger
 
-        train = dataset.splits["train"]
-        steps = recipe.train.total_steps(len(train))
-        self.step = TrainStep(model, recipe, device, steps)
-        self.stream = make_stream(recipe, dataset)
+        steps = recipe.train.total_steps(len(dataset.splits["train"]))
+        kind = ZeroStep if recipe.runtime.zero else FastStep
+        self.step: Step = kind(model, recipe, device, group, steps)
+        if saved is not None:
+            self.step.restore(saved.weights, saved.state)
+        self.stream = make_stream(recipe, dataset, group)
         self._train_loop = TrainLoop(self, self.stream, steps)
+
+    def _build_model(self, saved: Checkpoint | None) -> Model:
+        """Only rank 0 fetches the ViT's weights. The step sends them to the others."""
+        torch.manual_seed(self.recipe.train.seed)
+        pretrained = saved is None and self.group.is_main and self.recipe.vit_weights
+        model = Model(self.recipe.spec(self.dataset.classes), pretrained)
+        if saved is not None:
+            check_fit(self.files.checkpoints, saved.weights, model.state_dict())
+            model.load_state_dict(saved.trained_weights)
+        return model
 
     def train(self) -> Model:
         """Train to the end, from the newest checkpoint if there is one."""
-        self._restore()
         if self.iter == self.max_iters:
             logger.info(f"This run is already complete: {self._headline()}")
             return self.model
+        if self.iter:
+            logger.info(f"Resumed at step {self.iter}")
         splits, stream = self.dataset.splits, self.stream
         logger.info(
-            f"Training {self.recipe.task} on {self.device}, {self.step.path}\n"
+            f"Training {self.recipe.task} on {self.group.size} x {self.device}, {self.step.path}\n"
             f"  data: {len(splits['train'])} training and {len(splits['val'])} validation images, "
             f"{len(self.dataset.classes)} classes\n"
             f"  model: {self.recipe.model.size}, weights {self.recipe.model.weights}, "
@@ -84,6 +104,7 @@ class SageRunner(Runner):
         try:
             self.train_loop.run()
         finally:
+            self.checkpoints.wait()
             self.call_hook("after_run")
             self.visualizer.close()
         return self.model
@@ -91,10 +112,12 @@ class SageRunner(Runner):
     def val(self) -> dict[str, float]:
         """Score the current weights, and save them as the last model and perhaps the best."""
         self.call_hook("before_val")
-        weights, spec = self.step.updater.weights(), self.model.spec
-        self.scored_model.load_state_dict(weights)
+        self.scored_model.load_state_dict(self.step.weights())
         predictor = Predictor(self.scored_model, self.device, self.workers)
-        self.position.metrics = metrics = predictor.evaluate(self.dataset.splits["val"])
+        self.group.copy_from_main(self.scored_model.buffers())  # batch statistics differ by rank
+        self.position.metrics = metrics = evaluate(
+            predictor, self.dataset.splits["val"], self.group
+        )
         self.scored_model.cpu()
 
         logger.info(f"step {self.iter}/{self.max_iters}  {self._headline()}")
@@ -103,54 +126,61 @@ class SageRunner(Runner):
         if self.position.best is None or score >= self.position.best:
             self.position.best = score
             paths.append(self.files.best)
-        for path in paths:
-            write_model(path, spec, self.scored_model.state_dict(), step=self.iter, metrics=metrics)
-        write_json(self.files.metrics, metrics)
+        self.save_model(paths, self.scored_model.state_dict(), metrics=metrics)
+        self.group.on_main(lambda: write_json(self.files.metrics, metrics))
         self.call_hook("after_val_epoch", metrics=metrics)
         self.call_hook("after_val")
         return metrics
 
-    def save_checkpoint(self) -> None:
-        updater = self.step.updater
-        self.checkpoints.save(
-            self.model.spec, pack(updater.weights(), updater.state()), self.position
-        )
+    def save_model(self, paths: list[Path], weights: dict[str, Tensor], **details: Any) -> None:
+        with self.group.together():
+            for path in paths if self.group.is_main else ():
+                write_model(path, self.model.spec, weights, step=self.iter, **details)
 
-    def _restore(self) -> None:
-        if (newest := self.checkpoints.newest()) is None:
-            return
-        path, self.position, saved = newest
-        live = pack(self.step.updater.weights(), self.step.updater.state())
-        check_fit(path, saved, live)
-        for name, tensor in live.items():
-            tensor.copy_(saved[name])
-        logger.info(f"Resumed at step {self.iter} from {path}")
+    def save_checkpoint(self) -> None:
+        checkpoint = Checkpoint(self.position, self.step.weights(), self.step.state())
+        self.group.on_main(lambda: self.checkpoints.save(self.model.spec, checkpoint))
+
+    def finish_saving(self) -> None:
+        self.group.on_main(self.checkpoints.wait)
 
     def _headline(self) -> str:
         return "  ".join(f"{name} {self.position.metrics[name]:.3f}" for name in self.task.headline)
 
     # What follows switches off the parts of the stock runner that SAGE does in its own way.
 
+    def setup_env(self, env_cfg: Any) -> None:
+        self._rank, self._world_size = self.group.rank, self.group.size
+        self._distributed = self.group.connected
+        self._timestamp = self.group.on_main(lambda: time.strftime("%Y%m%d_%H%M%S"))
+
+    def set_randomness(self, seed: Any) -> None:
+        self._seed, self._deterministic = self.recipe.train.seed, False
+
     def build_logger(self, log_level: str = "INFO") -> MMLogger:
-        return MMLogger.get_instance("sage", log_level="ERROR")
+        return MMLogger.get_instance(self.experiment_name, log_level="ERROR")
 
     def wrap_model(self, model_wrapper_cfg: Any, model: Model) -> Model:
         return model
 
     def register_default_hooks(self, hooks: Any = None) -> None:
-        self.register_hook(ProgressHook(self.recipe.runtime.log_every, self.recipe.train.batch))
+        if self.group.is_main:
+            self.register_hook(ProgressHook(self.recipe.runtime.log_every, self.recipe.train.batch))
 
     def dump_config(self) -> None:
-        self.files.write_config(self.recipe)
+        self.group.on_main(lambda: self.files.write_config(self.recipe))
 
     def _log_env(self, env_cfg: Any) -> None:
         logger.debug(f"torch {torch.__version__}")
 
 
-def make_stream(recipe: Recipe, dataset: Dataset) -> Stream:
-    """Micro-batches are all of one size: the largest allowed that divides the batch."""
-    batch = recipe.train.batch
-    most = min(recipe.runtime.micro_batch or batch, batch)
-    micro_batch = next(size for size in range(most, 0, -1) if batch % size == 0)
+def make_stream(recipe: Recipe, dataset: Dataset, group: Group) -> Stream:
+    """Micro-batches are all of one size: the largest allowed that divides a rank's share."""
+    batch, seed = recipe.train.batch, recipe.train.seed
+    share = batch // group.size
+    most = min(recipe.runtime.micro_batch or share, share)
+    micro_batch = next(size for size in range(most, 0, -1) if share % size == 0)
     augment = partial(get_task(recipe.task).augment, recipe.image)
-    return Stream(dataset.splits["train"], augment, recipe.train.seed, batch, micro_batch)
+    return Stream(
+        dataset.splits["train"], augment, seed, batch, micro_batch, group.rank, group.size
+    )

@@ -1,8 +1,7 @@
-"""One training step, on the fastest path that the device offers."""
+"""What the loop asks of a training step, however the model is spread over the devices."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,137 +10,70 @@ from torch import Tensor
 
 from sage.data.batch import Batch
 from sage.device import Device
-from sage.engine.phases import Phases, Replay
+from sage.engine.cluster.group import Group
 from sage.engine.recipe import Recipe
-from sage.engine.updater import Updater
-from sage.errors import first_line
 from sage.models.layers import Block
 from sage.models.model import Model
 from sage.ops.deformable import choose_form
 
-logger = logging.getLogger(__name__)
-
-GRAPHS_AFTER = 20
-"""Recording costs about as much as a few steps."""
-
 
 @dataclass
 class Report:
+    """The same on every rank."""
+
     losses: dict[str, float]
     gradient_norm: float
     skipped: bool
+    stop: bool  # some rank was asked to stop
 
 
-class TrainStep:
-    def __init__(self, model: Model, recipe: Recipe, device: Device, steps: int) -> None:
+class Step(ABC):
+    def __init__(
+        self, model: Model, recipe: Recipe, device: Device, group: Group, steps: int
+    ) -> None:
         choose_form(device.torch)
         self.model = model.to(device.torch).train()
-        self.device, self.schedule, self.steps = device, recipe.schedule, steps
-        self.updater = Updater(model, recipe.optimizer, recipe.train.ema, device)
-        self.phases = Phases(model, self.updater, device)
+        self.recipe, self.device, self.group, self.steps = recipe, device, group, steps
+        group.copy_from_main(model.state_dict().values())
+        model.backbone.vit.requires_grad_(recipe.optimizer.vit_lr_scale > 0)
         self.blocks = [module for module in model.modules() if isinstance(module, Block)]
         for block in self.blocks:
             block.recompute = recipe.runtime.activation_checkpointing
-
-        runtime = recipe.runtime
-        self.compiled = False
-        if _wanted(runtime.compile, steps, device.compile_after):
-            self._compile()
-        self.recorder = device.recorder() if _wanted(runtime.graphs, steps, GRAPHS_AFTER) else None
-        if self.recorder is None and runtime.graphs is True:
-            logger.warning(f"Running without graphs: a {device.kind} device cannot record them.")
-        self._replays: dict[tuple, Replay | None] = {}
-        self._update: Callable[[], None] | None = None
+        self._totals: Tensor | None = None
 
     @property
+    @abstractmethod
     def path(self) -> str:
         """What the step runs on, in words."""
-        parts = ["compiled blocks"] * self.compiled + ["graphs"] * (self.recorder is not None)
-        return " and ".join(parts) or "eager"
 
-    def __call__(self, batches: Sequence[Batch], step: int) -> Callable[[], Report]:
+    @abstractmethod
+    def __call__(
+        self, batches: Sequence[Batch], step: int, stop: bool = False
+    ) -> Callable[[], Report]:
         """Queue a step on these host micro-batches. The result waits for it and reports on it."""
-        progress = step / self.steps
-        self.model.set_progress(progress)
-        self.updater.prepare(step, self.schedule.factor(progress))
-        self._count(batches)
-        for batch in batches:
-            if batch.signature not in self._replays:
-                self._replays[batch.signature] = self._prepare_for(batch)
-            self.phases.run(batch, self._replays[batch.signature])
-        self._apply()
-        collect = self.device.read_later(self.updater.report)
-        return lambda: self._report(collect())
 
-    def _count(self, batches: Sequence[Batch]) -> None:
-        counts = np.sum([self.model.head.counts(batch) for batch in batches], 0, np.float32)
-        if self.phases.totals is None:
-            self.phases.totals = torch.zeros(len(counts), device=self.device.torch)
-        self.phases.totals.copy_(torch.from_numpy(counts), non_blocking=True).clamp_(min=1)
+    @abstractmethod
+    def weights(self) -> dict[str, Tensor]:
+        """The model to score and to ship: with EMA, the average. Every rank must call this."""
 
-    def _report(self, values: np.ndarray) -> Report:
-        losses = dict(zip(self.phases.loss_names, values.tolist(), strict=False))
-        return Report(losses, float(values[-2]), bool(values[-1]))
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """What a run needs beside `weights` to go on. Every rank must call this.
 
-    def _apply(self) -> None:
-        if self._update is not None:
-            return self._update()
-        self.updater.update()
-        if self.recorder is not None:  # that call was the warm-up
-            with self._or_without_graphs():
-                _, self._update = self.recorder.record(self.updater.update)
+        The keys are `step/`, `exp_avg/`, `exp_avg_sq/` and, with EMA, `weight/`, each before a
+        parameter's name. They are the same for every strategy and number of devices.
+        """
 
-    def _prepare_for(self, batch: Batch) -> Replay | None:
-        """Compile and record for a new shape. Whatever fails is given up, and the run goes on."""
-        if self.recorder is not None:
-            with self._or_without_graphs(), self._leaving_no_trace():
-                solutions = []
-                self.recorder.warm_up(lambda: solutions.append(self._rehearse(batch)))
-                return Replay(self.phases, self.recorder, batch, solutions[0])
-        if self.compiled:
-            with self._leaving_no_trace():
-                self._rehearse(batch)
-        return None
+    @abstractmethod
+    def restore(self, weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
+        """The inverse of `weights` and `state`."""
 
-    def _rehearse(self, batch: Batch) -> Tensor | None:
-        try:
-            return self.phases.run(batch)
-        except Exception as error:
-            if not self.compiled or isinstance(error, torch.OutOfMemoryError):
-                raise
-            logger.warning(f"Running without compilation, which failed: {first_line(error)}")
-        self._uncompile()
-        return self.phases.run(batch)
-
-    @contextmanager
-    def _leaving_no_trace(self) -> Iterator[None]:
-        touched = [self.updater.sums, *self.model.buffers()]
-        before = [tensor.clone() for tensor in touched]
-        try:
-            yield
-        finally:
-            torch._foreach_copy_(touched, before)
-
-    @contextmanager
-    def _or_without_graphs(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            logger.warning(f"Running without graphs, since recording failed: {first_line(error)}")
-            self.recorder, self._update, self._replays = None, None, {}
-
-    def _compile(self) -> None:
-        # One class of block is compiled once for each shape that it meets.
-        torch._dynamo.config.cache_size_limit = max(torch._dynamo.config.cache_size_limit, 64)
-        for block in self.blocks:
-            block.forward = torch.compile(block.forward, dynamic=False)
-        self.compiled = True
-
-    def _uncompile(self) -> None:
-        for block in self.blocks:
-            del block.forward
-        self.compiled = False
-
-
-def _wanted(setting: bool | str, steps: int, pays_after: int | None) -> bool:
-    return pays_after is not None and steps >= pays_after if setting == "auto" else bool(setting)
+    def totals(self, batches: Sequence[Batch]) -> Tensor:
+        """The head's counts over the whole step, in a tensor that keeps its address."""
+        counts = torch.from_numpy(
+            np.array([self.model.head.counts(b) for b in batches], "f4").sum(0)
+        )
+        if self._totals is None:
+            self._totals = torch.empty_like(counts, device=self.device.torch)
+        self.group.add_up(self._totals.copy_(counts, non_blocking=True))
+        return self._totals.clamp_(min=1)

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sage.device import select_device
+from sage.engine.cluster.group import Group, joined
+from sage.engine.evaluation import read_checked
 from sage.engine.recipe import Recipe
 from sage.engine.runner import SageRunner
 from sage.engine.workdir import WorkDir
@@ -18,27 +20,46 @@ logger = logging.getLogger(__name__)
 
 def train(recipe: Recipe) -> SageRunner:
     """Check everything that can be checked before the work directory is touched, then train."""
-    device = select_device(recipe.runtime.device, recipe.runtime.precision)
-    files, root = WorkDir(Path(recipe.work_dir)), data_root(recipe)
-    weights = recipe.vit_weights
-    if isinstance(weights, Path) and not weights.is_file() and not files.checkpoints.exists():
+    runtime, files = recipe.runtime, WorkDir(Path(recipe.work_dir))
+    with (
+        joined(runtime.device, runtime.precision, runtime.stuck_after) as (device, group),
+        ExitStack() as held,
+    ):
+        check_recipe(recipe, group.size)
+        root = data_root(recipe)
+        dataset = read_checked(get_task(recipe.task), root, group)
+        fingerprint = f"{dataset.splits['train'].fingerprint()}, {dataset.classes.fingerprint()}"
+        if len(set(group.gather(fingerprint))) > 1:
+            raise SageError(f"The nodes do not all have the same data in {root}.")
+        recipe = recipe.changed({"data.root": str(root.resolve()), "data.fingerprint": fingerprint})
+
+        with group.together():
+            if group.is_main:
+                held.enter_context(files.locked())
+                files.check(recipe)
+                held.enter_context(_logging_to(files.log))
+        _check_shared(files, group)
+        for note in dataset.notes:
+            logger.warning(note)
+        runner = SageRunner(recipe, dataset, device, group)
+        runner.train()
+        logger.info(f"The model is {files.last}")
+    return runner
+
+
+def check_recipe(recipe: Recipe, devices: int) -> None:
+    """What can be known to be wrong without reading any data."""
+    if recipe.train.batch % devices:
+        raise SageError(
+            f"A batch of {recipe.train.batch} images cannot be shared equally among {devices} "
+            f"devices. Set --batch to a multiple of {devices}."
+        )
+    weights, resumes = recipe.vit_weights, WorkDir(Path(recipe.work_dir)).checkpoints.exists()
+    if isinstance(weights, Path) and not weights.is_file() and not resumes:
         raise SageError(
             f"The weights '{weights}' are not a file, the timm name of a DINOv2 or DINOv3 ViT, "
             "'pretrained' or 'none'."
         )
-    dataset = get_task(recipe.task).read(root)
-    fingerprint = f"{dataset.splits['train'].fingerprint()}, {dataset.classes.fingerprint()}"
-    recipe = recipe.changed({"data.root": str(root.resolve()), "data.fingerprint": fingerprint})
-
-    with files.locked():
-        files.check(recipe)
-        with _logging_to(files.log):
-            for note in dataset.notes:
-                logger.warning(note)
-            runner = SageRunner(recipe, dataset, device)
-            runner.train()
-            logger.info(f"The model is {files.last}")
-    return runner
 
 
 def data_root(recipe: Recipe) -> Path:
@@ -47,6 +68,22 @@ def data_root(recipe: Recipe) -> Path:
     if recipe.data.folder is not None:
         return Path(os.environ.get("SAGE_DATA", "data"), recipe.data.folder)
     raise SageError("This recipe has no dataset of its own. Name a folder with --data.")
+
+
+def _check_shared(files: WorkDir, group: Group) -> None:
+    """Every rank resumes from the checkpoints that rank 0 writes, so each must see them."""
+    if group.size == group.on_this_node:
+        return
+    # A new name, of which no network file system can have cached the absence.
+    token = files.path / group.on_main(lambda: f".{uuid.uuid4().hex}")
+    group.on_main(token.touch)
+    blind = [rank for rank, seen in enumerate(group.gather(token.exists())) if not seen]
+    group.on_main(token.unlink)
+    if blind:
+        raise SageError(
+            f"Rank {blind[0]} does not see what rank 0 writes in {files.path}. "
+            "Set --work-dir to a folder that all nodes share."
+        )
 
 
 @contextmanager

@@ -16,20 +16,23 @@ _ROW = 1024
 class Updater:
     """Owns the gradients, the optimiser and the weights' average, all at fixed addresses.
 
-    `sums` is everything that micro-batches add into: the gradients, then the loss terms.
+    `sums` is everything that micro-batches add into: the gradients, the loss terms, and in its
+    last place whether to stop. So one collective a step carries all that ranks must agree on.
     """
 
     def __init__(
         self, model: Model, settings: OptimizerSettings, ema: float | None, device: Device
     ) -> None:
         self.model, self.device, self.clip, self.ema = model, device, settings.clip, ema
-        self.names, self.parameters = map(list, zip(*model.named_parameters(), strict=True))
+        trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.names = list(trained)
+        self.parameters: list[Tensor] = list(trained.values())
         self._lay_out_sums()
-        self.report = self.sums.new_zeros(LOSS_SLOTS + 2)  # the terms, the norm, whether skipped
+        self.report = self.sums.new_zeros(LOSS_SLOTS + 2)  # `losses`, the norm, whether skipped
         self.optimizer = self._build_optimizer(settings)
         self.averages = [p.detach().clone() for p in self.parameters] if ema else []
         self.ema_rate = self.sums.new_zeros(())
-        self.buffers = [buffer for buffer in model.buffers()]  # noqa: C416
+        self.buffers = list(model.buffers())
         self.buffers_before = [buffer.clone() for buffer in self.buffers]
 
     def _lay_out_sums(self) -> None:
@@ -37,16 +40,18 @@ class Updater:
         sizes = [-(-parameter.numel() // _ROW) * _ROW for parameter in self.parameters]
         self.sums = torch.zeros(sum(sizes) + LOSS_SLOTS, device=self.device.torch)
         self.gradient, self.losses = self.sums.split([sum(sizes), LOSS_SLOTS])
-        for parameter, part in zip(self.parameters, self.gradient.split(sizes), strict=True):
-            parameter.grad = part[: parameter.numel()].view_as(parameter)
+        parts = zip(self.parameters, self.gradient.split(sizes), strict=True)
+        self.grads = [part[: parameter.numel()].view_as(parameter) for parameter, part in parts]
+        for parameter, grad in zip(self.parameters, self.grads, strict=True):
+            parameter.grad = grad
 
     def _build_optimizer(self, settings: OptimizerSettings) -> torch.optim.Optimizer:
         groups = parameter_groups(self.model, settings)
         self.base_rates = self.sums.new_tensor([group["lr"] for group in groups])
         self.rates = self.base_rates.clone()
-        self.recordable = self.device.recorder() is not None
+        recordable = self.device.recorder() is not None
         optimizer = torch.optim.AdamW(
-            groups, betas=settings.betas, fused=True, capturable=self.recordable
+            groups, betas=settings.betas, fused=True, capturable=recordable
         )
         self.host_rates = [group["lr"] for group in groups]
         if self.device.optimizer_skips:
@@ -61,7 +66,7 @@ class Updater:
             }
         return optimizer
 
-    def prepare(self, step: int, lr_factor: float) -> None:
+    def prepare(self, step: int, lr_factor: float, stop: bool) -> None:
         """Set what changes from step to step. This is never recorded."""
         torch.mul(self.base_rates, lr_factor, out=self.rates)
         if not self.device.optimizer_skips:
@@ -69,13 +74,15 @@ class Updater:
                 group["lr"] = rate * lr_factor
         if self.ema:
             self.ema_rate.fill_(ema_rate(self.ema, step))
+        if stop:
+            self.losses[-1:].fill_(1)
         torch._foreach_copy_(self.buffers_before, self.buffers)
 
     def add(self, terms: Sequence[Tensor]) -> None:
         """Backpropagate one micro-batch's loss terms into `sums`."""
         values = torch.stack(list(terms))
         found = torch.autograd.grad(values.sum(), self.parameters, allow_unused=True)
-        used = [(p.grad, g) for p, g in zip(self.parameters, found, strict=True) if g is not None]
+        used = [(total, g) for total, g in zip(self.grads, found, strict=True) if g is not None]
         torch._foreach_add_([total for total, _ in used], [grad.contiguous() for _, grad in used])
         self.losses[: len(values)] += values.detach()
 
@@ -102,12 +109,12 @@ class Updater:
         self.sums.zero_()
 
     def weights(self) -> dict[str, Tensor]:
-        """The model to score and to ship. Buffers are copied, never averaged."""
+        """See `Step.weights`. Buffers are copied, never averaged."""
         return self.model.state_dict() | dict(zip(self.names, self.averages, strict=False))
 
     def state(self) -> dict[str, Tensor]:
-        """What a run needs, beside `weights`, to go on. Writing into these restores it."""
-        state = {}
+        """See `Step.state`. These are the live tensors, not copies."""
+        state: dict[str, Tensor] = {}
         for name, parameter in zip(self.names, self.parameters, strict=True):
             state |= {f"{key}/{name}": t for key, t in self.optimizer.state[parameter].items()}
             if self.averages:

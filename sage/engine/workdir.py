@@ -1,15 +1,14 @@
 """A run's folder: its lock, its config, and the files that it leaves."""
 
+import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from sage.engine.recipe import Recipe
 from sage.errors import SageError, some
-from sage.files import read_json, write_json
+from sage.files import read_json, remove_drafts, write_json
 from sage.settings import parse
 
 _NO_DIFFERENCE = ("runtime.", "work_dir", "data.root", "data.folder", "custom_", "visualizer")
@@ -21,25 +20,30 @@ class WorkDir:
         self.config = path / "config.json"
         self.log = path / "train.log"
         self.metrics = path / "metrics.json"
+        self.trace = path / "trace.json"
         self.checkpoints = path / "checkpoints"
         self.last = path / "last.safetensors"
         self.best = path / "best.safetensors"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system drops the lock when the process ends, however it ends."""
+        """The lock ends with this process. Unlike `flock`'s, loader workers do not inherit it."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise SageError(
-                f"Another run is using {self.path}. Wait for it, or choose another --work-dir."
-            ) from None
-        try:
+        with (self.path / ".lock").open("a") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise SageError(
+                    f"Another run is using {self.path}. Wait for it, or choose another --work-dir."
+                ) from None
+            except OSError as error:
+                raise SageError(
+                    f"{self.path} cannot be locked ({error.strerror}), so two runs could overwrite "
+                    "each other there. Choose a --work-dir on a file system that has locks."
+                ) from None
+            for folder in (self.path, self.checkpoints):
+                remove_drafts(folder)
             yield
-        finally:
-            lock.release()
 
     def recipe(self) -> Recipe:
         return parse(Recipe, read_json(self.config), str(self.config))
@@ -73,7 +77,7 @@ def _what_matters(recipe: Recipe) -> dict[str, Any]:
 
 
 def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         nested = isinstance(value, dict)
         flat |= _flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}

@@ -38,14 +38,18 @@ class Predictor:
         samples: Sequence[Sample],
         threshold: float = 0.0,
         on_error: Callable[[SageError], None] | None = None,
+        share: slice = slice(None),
     ) -> Iterator[tuple[Sample, Any]]:
         """Each sample with its prediction, nearly in order.
 
-        An unreadable image raises, unless there is an `on_error` to hand it to.
+        An unreadable image raises, unless there is an `on_error` to hand it to. `share`
+        picks one rank's part of the work.
         """
         image = self.model.spec.image
-        with tqdm(total=len(samples), unit="image", leave=False, disable=None) as bar:
-            for batch in testing_batches(samples, image, self.batch, self.device, self.workers):
+        batches = testing_batches(samples, image, self.batch, self.device, self.workers, share)
+        total, hidden = len(range(len(samples))[share]), True if share.start else None
+        with tqdm(total=total, unit="image", leave=False, disable=hidden) as bar:
+            for batch in batches:
                 if isinstance(batch, SageError):
                     if on_error is None:
                         raise batch
@@ -56,10 +60,3 @@ class Predictor:
                     mine = {name: tensor[row] for name, tensor in outputs.items()}
                     yield sample, self.task.decode(mine, warp, threshold)
                 bar.update(len(batch.samples))
-
-    def collect(self, samples: Sequence[Sample]) -> dict[int | str, Any]:
-        """Predictions by sample id, with nothing left out: what `Task.score` takes."""
-        return {sample.id: prediction for sample, prediction in self.predict(samples)}
-
-    def evaluate(self, samples: Sequence[Sample]) -> dict[str, float]:
-        return self.task.score(samples, self.collect(samples), self.model.spec.classes)

@@ -1,11 +1,13 @@
 """The model file: safetensors, with the model's description as JSON. It is only ever data."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -23,19 +25,37 @@ TRAINING_PREFIX = "training/"
 
 def write_model(path: Path, spec: ModelSpec, tensors: Mapping[str, Tensor], **details: Any) -> None:
     header = {"format": FORMAT, "version": __version__, "spec": spec.model_dump(), **details}
+    text = json.dumps(header)
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = {"sage": text, "checksums": json.dumps(_checksums(text, on_host))}
     with replacing(path) as draft:
-        draft.write_bytes(save(on_host, {"sage": json.dumps(header)}))
+        draft.write_bytes(save(on_host, metadata))
 
 
 def read_model(path: Path, training: bool = False) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The header and the tensors; those that only training needs come if `training` is set."""
     with _opened(path) as file:
-        header = json.loads((file.metadata() or {})["sage"])
+        metadata, names = file.metadata() or {}, file.keys()
+        header = json.loads(metadata["sage"])
         if header["format"] > FORMAT:
             raise SageError(f"{path} was written by a newer SAGE. Upgrade SAGE to open it.")
-        names = [name for name in file.keys() if training or not name.startswith(TRAINING_PREFIX)]  # noqa: SIM118
-        return header, {name: file.get_tensor(name) for name in names}
+        tensors = {
+            n: file.get_tensor(n) for n in names if training or not n.startswith(TRAINING_PREFIX)
+        }
+        stored = json.loads(metadata["checksums"])
+        if any(stored[part] != crc for part, crc in _checksums(metadata["sage"], tensors).items()):
+            raise SageError(f"{path} is damaged: its contents do not match their checksum.")
+    return header, tensors
+
+
+def _checksums(header: str, tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    """A crash or a bad disk can leave a file of the right length with the wrong bytes."""
+    sums = {"model": zlib.crc32(header.encode())}
+    for name in sorted(tensors):
+        part = "training" if name.startswith(TRAINING_PREFIX) else "model"
+        content = tensors[name].reshape(-1).view(torch.uint8).numpy().data
+        sums[part] = zlib.crc32(content, zlib.crc32(name.encode(), sums.get(part, 0)))
+    return sums
 
 
 def load_model(path: Path) -> Model:

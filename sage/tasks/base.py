@@ -28,7 +28,7 @@ class Task(ABC):
 
     @abstractmethod
     def read(self, root: Path, classes: Classes | None = None) -> Dataset:
-        """Read and check a folder for training or, given a model's `classes`, for testing."""
+        """Read a folder's labels for training or, given a model's `classes`, for testing it."""
 
     @abstractmethod
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:

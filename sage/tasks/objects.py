@@ -12,7 +12,7 @@ from torch import Tensor
 from sage.data import masks
 from sage.data.batch import Example
 from sage.data.formats import coco, coco_results, read_dataset
-from sage.data.images import check_images, read_image
+from sage.data.images import read_image
 from sage.data.sample import Classes, Dataset, Objects, Sample, Split, mask_column
 from sage.data.shapes import write_shapes
 from sage.data.targets import learnable, object_targets
@@ -39,7 +39,6 @@ class ObjectTask(Task):
     def read(self, root: Path, classes: Classes | None = None) -> Dataset:
         dataset = read_dataset(root, classes)
         for name, split in dataset.splits.items():
-            check_images(split)
             dataset.notes += self._check_objects(split, f"The {name} split of {root}")
         return dataset
 

@@ -12,6 +12,8 @@ from sage.data import masks
 from sage.data.formats import read_dataset
 from sage.data.sample import Classes
 from sage.data.targets import learnable
+from sage.engine.cluster.group import Group
+from sage.engine.evaluation import read_checked
 from sage.errors import SageError
 from sage.tasks import get_task
 from tests.helpers import edit_json
@@ -113,7 +115,7 @@ def test_bad_images_are_named_together(folder):
     (folder / "train/train_00002.png").write_text("not a picture")
     Image.new("RGB", (30, 20)).save(folder / "train/train_00003.png")
     with pytest.raises(SageError, match="3 of 8 images") as caught:
-        get_task("detect").read(folder)
+        read_checked(get_task("detect"), folder, Group())
     for words in (
         "00001.png does not exist",
         "00002.png is not a readable",

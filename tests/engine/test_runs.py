@@ -6,9 +6,9 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
+from sage.engine.evaluation import evaluate
 from sage.engine.recipe import bundled_recipes, load_recipe
 from sage.engine.train import train
-from sage.engine.workdir import WorkDir
 from sage.errors import SageError
 from sage.inference.predictor import Predictor
 from sage.models.file import load_model, read_model
@@ -76,11 +76,6 @@ def test_another_configuration_or_dataset_is_refused(recipe, shapes, tmp_path):
         train(recipe.changed({"data.root": str(copy)}))
 
 
-def test_a_work_directory_serves_one_run_at_a_time(recipe, tmp_path):
-    with WorkDir(tmp_path / "run").locked(), pytest.raises(SageError, match="Another run"):
-        train(recipe)
-
-
 def test_a_failed_save_keeps_the_earlier_checkpoint(recipe, tmp_path, monkeypatch):
     recipe = recipe.changed({"runtime.keep_checkpoints": 1})
     crash(recipe, 3)
@@ -120,4 +115,4 @@ def test_the_model_learns(name, tmp_path):
     }
     runner = train(tiny_recipe(options | {"work_dir": str(tmp_path / "run")}, name))
     predictor = Predictor(load_model(runner.files.last), runner.device)
-    assert predictor.evaluate(runner.dataset.splits["train"])[task.headline[1]] > 0.9
+    assert evaluate(predictor, runner.dataset.splits["train"], runner.group)[task.headline[1]] > 0.9

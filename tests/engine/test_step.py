@@ -7,7 +7,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sage.data.batch import Batch
 from sage.device import select_device
-from sage.engine.checkpoints import pack
 from sage.engine.optimizer import OptimizerSettings, ScheduleSettings, parameter_groups
 from sage.engine.updater import ema_rate
 from sage.ops import deformable
@@ -24,7 +23,7 @@ def plain_attention(monkeypatch):
 
 
 def state_of(step):
-    return {k: t.clone() for k, t in pack(step.updater.weights(), step.updater.state()).items()}
+    return {k: t.clone() for k, t in (step.weights() | step.state()).items()}
 
 
 def run(step, stream, steps):
@@ -122,11 +121,8 @@ def test_the_model_needs_no_values_and_no_host_tensor(shapes, family):
 @pytest.mark.parametrize(
     "options", [{}, {"model.family": "dinov3", "model.backbone.prior_norm": "batch"}]
 )
-def test_replayed_graphs_equal_eager_steps(shapes, plain_attention, monkeypatch, options):
+def test_replayed_graphs_equal_eager_steps(shapes, plain_attention, options):
     """Through every schedule, with accumulation, and with a new shape in the middle of a step."""
-    monkeypatch.setitem(
-        vars(torch.optim.adam), "_get_capturable_supported_devices", lambda **_: ["cpu"]
-    )
     recipe = tiny_recipe(EVERYTHING | options | {"runtime.micro_batch": 1, "train.steps": 5})
     stream = stream_of(recipe, shapes)
     steps = [stream[index] for index in range(5)]

@@ -1,5 +1,5 @@
-import json
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -45,7 +45,8 @@ def test_a_pickle_is_never_unpickled(tmp_path):
 def test_a_description_can_name_only_our_parts(model_file, tmp_path, change, message):
     header, tensors = read_model(model_file)
     change(header["spec"], str(tmp_path / "ran"))
-    save_file(tensors, tmp_path / "model.safetensors", {"sage": json.dumps(header)})
+    forged = SimpleNamespace(model_dump=lambda: header["spec"])
+    write_model(tmp_path / "model.safetensors", forged, tensors)
     with pytest.raises(SageError, match=message):
         load_model(tmp_path / "model.safetensors")
     assert not (tmp_path / "ran").exists()

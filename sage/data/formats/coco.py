@@ -33,7 +33,11 @@ def read_folder(root: Path, classes: Classes | None) -> Dataset:
             split: Split(file.samples(classes, _find_image_folder(root, file)))
             for split, file in files.items()
         }
-    return Dataset(classes, splits, [note for file in files.values() for note in file.notes()])
+    notes = [note for file in files.values() for note in file.notes()]
+    listed = {name for file in files.values() for name in file.names.values()}
+    if unused := sorted(listed - set(classes.names)):
+        notes.append(f"These categories have no objects and are left out: {some(unused)}.")
+    return Dataset(classes, splits, notes)
 
 
 class CocoFile:
@@ -48,7 +52,6 @@ class CocoFile:
                 raise SageError(f"{path} is not a COCO annotation file: it has no '{key}' list.")
         with self.reading("a category"):
             self.names = {int(c["id"]): str(c["name"]) for c in content["categories"]}
-            self.parents = {str(c.get("supercategory")) for c in content["categories"]}
         with self.reading("an image"):
             self.images = {image_key(image["id"]): image for image in content["images"]}
         with self.reading("an annotation"):
@@ -169,16 +172,11 @@ def _box_and_area(entry: dict, mask: Mask | None, size: tuple[int, int]) -> list
 
 
 def classes_in(files: Sequence[CocoFile]) -> Classes:
-    """Every category in order of id, less a parent without objects, such as Roboflow adds."""
-    used = {file.names[key] for file in files for key in file.used}
+    """The categories that have objects, in order of id. Roboflow adds a parent that has none."""
     ids: dict[str, int] = {}
     for file in files:
-        found: dict[str, int] = {}
-        for key in sorted(file.names, key=lambda key: (key not in file.used, key)):
-            found.setdefault(file.names[key], key)
-        for name, key in sorted(found.items(), key=lambda pair: pair[1]):
-            if name not in ids and (name in used or name not in file.parents):
-                ids[name] = max(ids.values()) + 1 if key in ids.values() else key
+        for key in sorted(file.used):
+            ids.setdefault(file.names[key], max(ids.values()) + 1 if key in ids.values() else key)
     return Classes(tuple(ids), tuple(ids.values()))
 
 

@@ -29,9 +29,9 @@ def is_vit_name(name: str) -> bool:
 
 class VitSettings(Settings):
     name: str = "vit_small_patch14_reg4_dinov2"
-    width: int | None = Field(None, ge=32, le=2048, multiple_of=32)
+    width: int | None = Field(default=None, ge=32, le=2048, multiple_of=32)
     """`width` and `depth` reshape the named architecture, which then has no pretrained weights."""
-    depth: int | None = Field(None, ge=4, le=48, multiple_of=4)
+    depth: int | None = Field(default=None, ge=4, le=48, multiple_of=4)
 
     @field_validator("name")
     @classmethod

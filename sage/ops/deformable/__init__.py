@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 Attend = Callable[[Tensor, Shapes, Tensor, Tensor], Tensor]
 
-FAST_FORMS = {"cuda": "sage.ops.deformable.fused"}
+FAST_FORMS = {"cpu": "bags", "cuda": "fused", "npu": "ascend"}
 _chosen: dict[str, Attend] = {"cpu": bags.attend}
 
 
@@ -37,15 +37,19 @@ def deformable_attention(
 
 def choose_form(device: torch.device) -> None:
     """Use the device's fused form from now on, if it loads and agrees with the plain one."""
-    if device.type in _chosen or device.type not in FAST_FORMS:
+    if device.type in _chosen:
         return
     try:
-        attend = import_module(FAST_FORMS[device.type]).attend
+        attend = fast_form(device)
         check_against_plain(attend, device)
     except Exception as error:
         logger.warning(f"Deformable attention runs unfused, which is slower: {first_line(error)}")
         attend = plain.attend
     _chosen[device.type] = attend
+
+
+def fast_form(device: torch.device) -> Attend:
+    return import_module(f"{__name__}.{FAST_FORMS[device.type]}").attend
 
 
 def check_against_plain(attend: Attend, device: torch.device) -> None:
@@ -60,5 +64,6 @@ def check_against_plain(attend: Attend, device: torch.device) -> None:
     for form in (attend, plain.attend):
         with torch.enable_grad():
             out = form(value, shapes, locations, weights)
-        results.append([out, *torch.autograd.grad(out, (value, locations, weights), grad)])
+        grads = torch.autograd.grad(out, (value, locations, weights), grad)
+        results.append([tensor.detach().cpu() for tensor in (out, *grads)])
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)

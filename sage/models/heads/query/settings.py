@@ -16,7 +16,7 @@ class LossSettings(Settings):
     mask: NonNegativeFloat = 5.0
     dice: NonNegativeFloat = 5.0
     consistency: NonNegativeFloat = 0.1
-    points: int = Field(12544, ge=16, le=1 << 20)
+    points: int = Field(default=12544, ge=16, le=1 << 20)
     vfl: bool = True
     """Off, the class loss stays focal."""
     vfl_start: Fraction = 0.5
@@ -31,23 +31,23 @@ class LossSettings(Settings):
 
 class QuerySettings(Settings):
     masks: bool = True
-    width: int = Field(256, ge=32, le=1024, multiple_of=32)
-    heads: int = Field(8, ge=1, le=32)
+    width: int = Field(default=256, ge=32, le=1024, multiple_of=32)
+    heads: int = Field(default=8, ge=1, le=32)
     levels: Literal[3, 5] = 3
     """The pixel decoder's levels: strides 8 to 32, or 4 to 64."""
-    encoder_layers: int = Field(6, ge=0, le=24)
-    encoder_ffn: int = Field(1024, ge=32, le=8192)
-    decoder_layers: int = Field(9, ge=1, le=24)
-    decoder_ffn: int = Field(2048, ge=32, le=8192)
-    queries: int = Field(300, ge=1, le=10000)
-    denoising: int = Field(100, ge=0, le=300)
+    encoder_layers: int = Field(default=6, ge=0, le=24)
+    encoder_ffn: int = Field(default=1024, ge=32, le=8192)
+    decoder_layers: int = Field(default=9, ge=1, le=24)
+    decoder_ffn: int = Field(default=2048, ge=32, le=8192)
+    queries: int = Field(default=300, ge=1, le=10000)
+    denoising: int = Field(default=100, ge=0, le=300)
     """Denoising queries an image; 0 turns denoising off."""
     label_noise: Fraction = 0.2
     box_noise: Fraction = 0.4
     saliency_init: bool = True
     boxes_from_masks: bool = True
     """Whether a query's first box is the one around its first mask."""
-    detections: int = Field(100, ge=1, le=10000)
+    detections: int = Field(default=100, ge=1, le=10000)
     loss: LossSettings = LossSettings()
 
     @model_validator(mode="after")

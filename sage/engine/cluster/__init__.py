@@ -1,0 +1,1 @@
+"""Many devices: finding the nodes, starting the processes, and keeping them in step."""
