@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+ASCEND_WHEELS := .venv/ascend-wheels/.downloaded
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint ascend-wheels
 
 install: $(INSTALLED)
 
@@ -18,6 +19,16 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The Ascend checks read these as archives. Installed without CANN, torch-npu breaks torch.
+ascend-wheels: $(ASCEND_WHEELS)
+
+$(ASCEND_WHEELS): | $(INSTALLED)
+	for wheel in torch-npu==2.7.1.post11 torch-npu==2.14.0 mx-driving==26.2.0.post2; do \
+		$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: \
+			--python-version 3.11 --dest $(@D) $$wheel || exit; \
+	done
+	touch $@
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

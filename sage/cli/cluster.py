@@ -35,10 +35,11 @@ def hand_over(args: argparse.Namespace, device: str, always: bool = False) -> bo
     elsewhere = nodes.count > 1 and (args.dry_run or nodes.needs_srun)
     kind = None if elsewhere else find_kind(device)
     per_node = launch.devices_per_node(1 if devices is None else devices, nodes, kind)
+    words = ["sage", *(word for word in args.words if word != "--dry-run")]
     if args.dry_run:
-        print(launch.describe(nodes, per_node, [w for w in args.words if w != "--dry-run"]))
+        print(launch.describe(nodes, per_node, words))
     elif nodes.count * per_node > 1 or always:
-        launch.launch(nodes, per_node, args.words)
+        launch.launch(nodes, per_node, words)
     else:
         return False
     return True

@@ -96,7 +96,7 @@ class SageRunner(Runner):
             f"  data: {len(splits['train'])} training and {len(splits['val'])} validation images, "
             f"{len(self.dataset.classes)} classes\n"
             f"  model: {self.recipe.model.size}, weights {self.recipe.model.weights}, "
-            f"{sum(p.numel() for p in self.model.parameters()) / 1e6:.1f}M parameters\n"
+            f"{sum(p.numel() for p in self.scored_model.parameters()) / 1e6:.1f}M parameters\n"
             f"  {self.max_iters} steps of {stream.batch} images at {self.recipe.image.size} px, "
             f"{stream.micro_batch} at a time"
         )

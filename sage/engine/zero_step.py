@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sage.data.batch import Batch
@@ -41,7 +42,7 @@ class ZeroStep(Step):
         self.optimizer = torch.optim.AdamW(groups, betas=recipe.optimizer.betas, fused=True)
         root = _Loss(model, device)
         if self.stage == 3:
-            self._choose_units(root)
+            self._hold_loose_weights(root)
         self.engine, self.zero, *_ = self.deepspeed.initialize(
             model=root, optimizer=self.optimizer, config=self._config()
         )
@@ -65,14 +66,12 @@ class ZeroStep(Step):
             },
         }
 
-    def _choose_units(self, root: nn.Module) -> None:
-        """Gather a block's weights together, and the few outside blocks for the whole pass.
+    def _hold_loose_weights(self, root: nn.Module) -> None:
+        """Keep the few weights outside blocks gathered for the whole pass.
 
         Left to itself, stage 3 follows each module's output tensors, and loses track of a weight
         that is used outside its module's `forward` or whose module returns a dataclass.
         """
-        kinds = {type(block) for block in self.blocks if list(block.parameters())}
-        self.deepspeed.utils.set_z3_leaf_modules(root, list(kinds))
         in_blocks = {parameter for block in self.blocks for parameter in block.parameters()}
         for parameter in root.parameters():
             if parameter not in in_blocks:
@@ -159,7 +158,9 @@ class ZeroStep(Step):
             if self.recipe.train.ema:
                 saved["average"] = weights[name]
             for key, tensor in saved.items():
-                tensor = tensor.to(self.device.torch)
+                # Stage 3 cuts a tensor into equal parts, but does not pad the one it is given.
+                spare = -tensor.numel() % self.group.size if self.stage == 3 else 0
+                tensor = F.pad(tensor.flatten(), (0, spare)).to(self.device.torch)
                 self.deepspeed.utils.safe_set_full_optimizer_state(parameter, tensor, key)
         for shard in self.shards:
             self.optimizer.state[shard]["step"].copy_(state[f"step/{name}"])

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from sage.device import Npu
+from sage.ops.deformable import bags, plain
 
 ROOT = Path(__file__).parents[2]
 
@@ -58,6 +59,14 @@ def test_predict_never_replaces_a_photo(sage, model_file, tmp_path):
         assert sage("predict", model_file, tmp_path, "--out", tmp_path)[0] == 0
     assert (tmp_path / "a.jpg").read_bytes() == before
     assert sorted(path.name for path in tmp_path.glob("*.jpg")) == ["a.jpg", "a_2.jpg"]
+
+
+def test_doctor_passes_here_and_notices_a_wrong_operator(sage, monkeypatch):
+    status, printed = sage("doctor", "--device", "cpu")
+    assert status == 0 and "the loss went from" in printed
+    monkeypatch.setattr(bags, "attend", lambda *args: 2 * plain.attend(*args))
+    status, printed = sage("doctor", "--device", "cpu")
+    assert status == 1 and "Failed: deformable attention" in printed
 
 
 def test_bench_prints_its_figures_as_json(sage):

@@ -3,8 +3,6 @@ import shutil
 
 import pytest
 import torch
-from mmengine.hooks import Hook
-from mmengine.registry import HOOKS
 
 from sage.engine.evaluation import evaluate
 from sage.engine.recipe import bundled_recipes, load_recipe
@@ -14,17 +12,8 @@ from sage.inference.predictor import Predictor
 from sage.models.file import load_model, read_model
 from sage.models.model import Model
 from sage.tasks import get_task
+from tests.engine.faults import Fault
 from tests.helpers import CLASSES, assert_same, edit_json, tiny_recipe
-
-
-@HOOKS.register_module(force=True)
-class Crash(Hook):
-    def __init__(self, step):
-        self.step = step
-
-    def before_train_iter(self, runner, batch_idx, data_batch=None):
-        if batch_idx == self.step:
-            raise ZeroDivisionError
 
 
 @pytest.fixture
@@ -35,7 +24,11 @@ def recipe(shapes, tmp_path):
 
 def crash(recipe, step):
     with pytest.raises(ZeroDivisionError):
-        train(recipe.changed({"custom_hooks": [{"type": "Crash", "step": step}]}))
+        train(
+            recipe.changed(
+                {"custom_hooks": [{"type": Fault.__name__, "kind": "raise", "step": step}]}
+            )
+        )
 
 
 def last_checkpoint(runner):
@@ -49,7 +42,7 @@ def test_a_resumed_run_is_bit_identical_even_moved_and_past_a_damaged_file(
     crash(recipe, 5)
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     newest = moved / "checkpoints/step_000000004.safetensors"
-    newest.write_bytes(newest.read_bytes()[:-100])
+    newest.write_bytes(newest.read_bytes()[:-5000] + bytes(5000))
     resumed = train(recipe.changed({"work_dir": str(moved), "runtime.workers": 1}))
     assert "is damaged" in caplog.text and "Resumed at step 2" in caplog.text
     assert_same(last_checkpoint(resumed), last_checkpoint(unbroken))

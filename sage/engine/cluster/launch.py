@@ -51,10 +51,10 @@ def describe(nodes: Nodes, per_node: int, words: Sequence[str]) -> str:
 
 
 def launch(nodes: Nodes, per_node: int, words: Sequence[str]) -> None:
-    """Run `sage WORDS` on each of this node's devices, and wait for the job to end."""
+    """Run `python -m WORDS` on each of this node's devices, and wait for the job to end."""
     if nodes.needs_srun:
         shape = [f"--nodes={nodes.count}", f"--ntasks={nodes.count}", "--ntasks-per-node=1"]
-        os.execvp("srun", ["srun", *shape, sys.executable, "-m", "sage", *words])
+        os.execvp("srun", ["srun", *shape, sys.executable, "-m", *words])
     os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // per_node, 1)))
     store = _private_store() if nodes.count == 1 else None
     if store is not None:
@@ -85,7 +85,7 @@ def _torchrun_arguments(nodes: Nodes, per_node: int, words: Sequence[str]) -> li
         f"--nproc-per-node={per_node}",
         f"--master-addr={nodes.master or LOOPBACK}",
         f"--master-port={nodes.port}",
-        *("-m", "sage", *words),
+        *("-m", *words),
     ]
 
 
@@ -112,9 +112,11 @@ def _pass_on(number: int, frame: object) -> None:
 
 def _explain(failure: ChildFailedError) -> SageError:
     codes = {rank: process.exitcode for rank, process in failure.failures.items()}
-    if set(codes.values()) <= {Stopped.status, -signal.SIGTERM}:
+    # torchrun ends the other ranks with SIGTERM once one has failed.
+    causes = [rank for rank, code in codes.items() if code not in (Stopped.status, -signal.SIGTERM)]
+    if not causes:
         return Stopped("The job was stopped. Repeat the command to go on.")
-    rank = min(codes, key=lambda rank: (codes[rank] > 0, codes[rank] == -signal.SIGTERM, rank))
+    rank = min(causes, key=lambda rank: (codes[rank] > 0, rank))
     code, where = codes[rank], f"Rank {rank} on {socket.gethostname()}"
     if code > 0:
         return SageError(f"{where} failed, with the message above.")

@@ -54,9 +54,8 @@ def _modelarts(env: Mapping[str, str]) -> Nodes | None:
         return None
     if (count := int(env["MA_NUM_HOSTS"])) == 1:
         return Nodes("ModelArts")
-    return Nodes(
-        "ModelArts", count, int(env["VC_TASK_INDEX"]), env["VC_WORKER_HOSTS"].split(",")[0]
-    )
+    master, port = env["VC_WORKER_HOSTS"].split(",")[0], int(env.get("MASTER_PORT", DEFAULT_PORT))
+    return Nodes("ModelArts", count, int(env["VC_TASK_INDEX"]), master, port)
 
 
 def _ascend_job(env: Mapping[str, str]) -> Nodes | None:
