@@ -1,0 +1,5 @@
+"""MMEngine imports this whenever there is an NPU."""
+
+from torch.amp import GradScaler
+
+__all__ = ["GradScaler"]
