@@ -158,12 +158,17 @@ class ZeroStep(Step):
             if self.recipe.train.ema:
                 saved["average"] = weights[name]
             for key, tensor in saved.items():
-                # Stage 3 cuts a tensor into equal parts, but does not pad the one it is given.
-                spare = -tensor.numel() % self.group.size if self.stage == 3 else 0
-                tensor = F.pad(tensor.flatten(), (0, spare)).to(self.device.torch)
-                self.deepspeed.utils.safe_set_full_optimizer_state(parameter, tensor, key)
+                self._scatter(parameter, key, tensor.to(self.device.torch))
         for shard in self.shards:
             self.optimizer.state[shard]["step"].copy_(state[f"step/{name}"])
+
+    def _scatter(self, parameter: Tensor, key: str, whole: Tensor) -> None:
+        utils, ranks = self.deepspeed.utils, self.group.size
+        if self.stage < 3:
+            return utils.safe_set_full_optimizer_state(parameter, whole, key)
+        # Under stage 3 that call fails on a tensor that does not divide among the ranks.
+        parts = F.pad(whole.flatten(), (0, -whole.numel() % ranks)).view(ranks, -1)
+        utils.safe_set_local_optimizer_state(parameter, parts[self.group.rank], key)
 
 
 class _Loss(nn.Module):
