@@ -1,4 +1,4 @@
-"""Reading JSON, and writing files so that a crash never leaves half of one."""
+"""Reading text and JSON, and writing files so that a crash never leaves half of one."""
 
 import json
 import os
@@ -17,6 +17,15 @@ def read_json(path: Path) -> Any:
         raise SageError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise SageError(f"{path} is not valid JSON: {error}. Export it again.") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank, stripped."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import torch
 from hypothesis import settings
 
 from sage.cli import main
-from sage.data.shapes import write_shapes
+from sage.data.generated import write_instances
+from sage.tasks import get_task
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -32,7 +34,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     root = tmp_path_factory.mktemp("shapes")
-    write_shapes(root, train=8, val=3, size=64)
+    write_instances(root, train=8, val=3, size=64)
     return root
 
 
@@ -61,3 +63,16 @@ def sage(capsys):
         return status, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory):
+    """The folder of a task's generated dataset."""
+
+    @functools.cache
+    def folder(task):
+        root = tmp_path_factory.mktemp(task)
+        get_task(task).generate(root, train=6, val=3, size=64)
+        return root
+
+    return folder

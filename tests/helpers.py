@@ -29,10 +29,10 @@ def tiny_recipe(options=None, name="instance"):
     return load_recipe(name, small | (options or {}))
 
 
-def tiny_model(recipe):
+def tiny_model(recipe, classes=CLASSES):
     """With every weight moved off its start, so that no zero hides a path."""
     torch.manual_seed(0)
-    model = Model(recipe.spec(CLASSES))
+    model = Model(recipe.spec(classes))
     shake(model)
     return model
 

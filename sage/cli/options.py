@@ -9,6 +9,9 @@ from sage.files import write_json
 
 SETTINGS = {
     "data": "data.root",
+    "labels": "data.labels",
+    "ignore_index": "data.ignore_index",
+    "init": "model.init",
     "work_dir": "work_dir",
     "model": "model.size",
     "weights": "model.weights",
@@ -27,6 +30,27 @@ def add_device(parser: argparse.ArgumentParser, default: str | None = "auto") ->
         choices=("auto", "npu", "cuda", "cpu"),
         default=default,
         help="auto, the default, takes the first present of the others",
+    )
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--labels", metavar="PATH", help="which labels, where a folder has several")
+    parser.add_argument(
+        "--ignore-index", type=int, metavar="N", help="the value in masks that is no class"
+    )
+
+
+def label_options(args: argparse.Namespace) -> dict[str, Any]:
+    given = {"labels": args.labels, "ignore_index": args.ignore_index}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def add_detector(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--detector",
+        type=Path,
+        metavar="MODEL",
+        help="for keypoints: the model that finds the boxes",
     )
 
 

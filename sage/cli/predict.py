@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SCORE",
         help="the lowest score kept (default: %(default)s); use 0 for results to be scored",
     )
+    options.add_detector(parser)
     options.add_device(parser)
 
 
@@ -30,9 +31,11 @@ def run(args: argparse.Namespace) -> None:
     from sage.device import select_device
     from sage.inference.folders import plan_drawings, predict_files
     from sage.inference.predictor import Predictor
+    from sage.inference.regions import Proposer
     from sage.models.file import load_model
 
     plan, device = plan_drawings(args.inputs, args.out), select_device(args.device)
     predictor = Predictor(load_model(args.model), device)
-    if failed := predict_files(predictor, plan, args.out, args.threshold):
+    proposer = args.detector and Proposer(args.detector, predictor, args.threshold)
+    if failed := predict_files(predictor, plan, args.out, args.threshold, proposer):
         raise SageError(f"{failed} of {len(plan)} images could not be read.")

@@ -5,15 +5,18 @@ import logging
 from pathlib import Path
 
 from sage.cli import cluster, options
-from sage.errors import SageError
 
 logger = logging.getLogger(__name__)
+
+DETECTOR_THRESHOLD = 0.05
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .safetensors file from a run")
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: the run's own dataset")
     parser.add_argument("--recipe", metavar="RECIPE", help="take the dataset from this recipe")
+    options.add_labels(parser)
+    options.add_detector(parser)
     options.add_metrics_file(parser)
     options.add_device(parser)
     cluster.add_arguments(parser)
@@ -22,34 +25,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from sage.data.loader import default_workers
     from sage.engine.cluster.group import joined
-    from sage.engine.evaluation import evaluate, read_checked
+    from sage.engine.evaluation import evaluate, read_checked, with_detections
+    from sage.engine.train import data_to_test_on
     from sage.inference.predictor import Predictor
+    from sage.inference.regions import Proposer
     from sage.models.file import load_model
 
     if cluster.hand_over(args, args.device):
         return
     with joined(args.device) as (device, group):
         with group.together():
-            model, root = load_model(args.model), args.data or _usual_data(args)
-        predictor = Predictor(model, device, default_workers(device, group.on_this_node))
-        dataset = read_checked(predictor.task, root, group, model.spec.classes)
+            workers = default_workers(device, group.on_this_node)
+            predictor = Predictor(load_model(args.model), device, workers)
+            proposer = args.detector and Proposer(args.detector, predictor, DETECTOR_THRESHOLD)
+            root, settings = data_to_test_on(args.model, args.recipe, args.data)
+        settings = settings.model_copy(update=options.label_options(args))
+        dataset = read_checked(predictor.task, root, group, settings, predictor.model.spec.classes)
         for note in dataset.notes:
             logger.warning(note)
-        metrics = evaluate(predictor, dataset.splits["val"], group)
+        samples = dataset.splits["val"]
+        metrics = evaluate(
+            predictor, with_detections(proposer, samples, group) if proposer else samples, group
+        )
         group.on_main(lambda: options.report_metrics(metrics, args.out))
-
-
-def _usual_data(args: argparse.Namespace) -> Path:
-    """The named recipe's dataset or, failing that, the dataset of the run that holds the model."""
-    from sage.engine.recipe import load_recipe
-    from sage.engine.train import data_root
-    from sage.engine.workdir import WorkDir
-
-    if args.recipe is not None:
-        recipe = load_recipe(args.recipe)
-        if recipe.data.root or recipe.data.folder:
-            return data_root(recipe)
-    for run in map(WorkDir, args.model.resolve().parents[:2]):
-        if run.config.exists():
-            return data_root(run.recipe())
-    raise SageError(f"{args.model} is not in its run's folder, so name the dataset with --data.")

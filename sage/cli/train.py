@@ -14,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights", metavar="NAME|FILE|none", help="the ViT's: a timm name, a file, or random"
     )
+    parser.add_argument("--init", metavar="MODEL", help="start from this model, of any task")
+    options.add_labels(parser)
     cluster.add_arguments(parser)
 
 

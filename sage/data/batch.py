@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sage.data.sample import Sample
-from sage.data.warp import Warp
+from sage.data.warp import View
 
 NOISE_LENGTH = 2048
 """How many random numbers travel with each training image."""
@@ -19,10 +20,10 @@ class Example:
     """One warped image, on the host."""
 
     sample: Sample
-    warp: Warp
+    view: View
     image: np.ndarray  # [H, W, 3] uint8 RGB
     objects: dict[str, np.ndarray] = field(default_factory=dict)  # targets with a row an object
-    noise: np.ndarray | None = None
+    targets: dict[str, np.ndarray] = field(default_factory=dict)  # targets of one fixed shape
 
 
 @dataclass
@@ -35,8 +36,7 @@ class Batch:
     """
 
     tensors: dict[str, Tensor]
-    samples: Sequence[Sample] = ()
-    warps: Sequence[Warp] = ()
+    paths: Sequence[Path] = ()
 
     def __getitem__(self, name: str) -> Tensor:
         return self.tensors[name]
@@ -67,10 +67,10 @@ def slots_for(objects: int) -> int:
 def collate(examples: Sequence[Example]) -> Batch:
     arrays = {
         "images": np.stack([example.image for example in examples]),
-        "extents": np.array([np.divide(e.warp.extent, e.warp.canvas) for e in examples], "f4"),
+        "extents": np.array([np.divide(e.view.extent, e.view.canvas) for e in examples], "f4"),
     }
-    if examples[0].noise is not None:
-        arrays["noise"] = np.array([example.noise for example in examples])
+    for name in examples[0].targets:
+        arrays[name] = np.stack([example.targets[name] for example in examples])
     if examples[0].objects:
         counts = np.array([len(example.objects["labels"]) for example in examples])
         arrays["valid"] = valid = np.arange(slots_for(counts.max())) < counts[:, None]
@@ -79,6 +79,5 @@ def collate(examples: Sequence[Example]) -> Batch:
             arrays[name][valid] = np.concatenate([example.objects[name] for example in examples])
     return Batch(
         {name: torch.from_numpy(array) for name, array in arrays.items()},
-        [replace(example.sample, objects=None) for example in examples],
-        [example.warp for example in examples],
+        [example.sample.path for example in examples],
     )

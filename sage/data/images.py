@@ -1,27 +1,39 @@
 """Finding and opening image files."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from sage.data.sample import Sample
 from sage.errors import SageError, first_line, some
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
+def find_files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """The files at any depth, through links, in order, without hidden ones and archive litter."""
+    if not folder.is_dir() or (real := folder.resolve()) in above:  # a link that leads back up
+        return []
+    found = []
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if not entry.name.startswith((".", "__MACOSX")):
+            path = folder / entry.name
+            found += find_files(path, (*above, real)) if entry.is_dir() else [path]
+    return found
+
+
 def find_images(folder: Path) -> list[Path]:
-    """The images at any depth, without hidden files and archive litter."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-    )
+    return [path for path in find_files(folder) if path.suffix.lower() in SUFFIXES]
 
 
 def read_image(sample: Sample) -> np.ndarray:
@@ -32,6 +44,36 @@ def read_image(sample: Sample) -> np.ndarray:
         if image.mode.startswith("I;16"):  # `convert` would clip these to white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def read_label_map(path: Path) -> np.ndarray:
+    """[H, W] of the values as stored: indices, palette entries, or int32 colours as 0xRRGGBB."""
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        values = np.asarray(image)
+    if values.ndim == 2:
+        return values.astype(np.uint8 if values.itemsize == 1 else np.int64)
+    if values.shape[2] < 3:  # grey with alpha
+        return values[..., 0]
+    red, green, blue = values[..., :3].astype(np.int32).transpose(2, 0, 1)
+    return red << 16 | green << 8 | blue
+
+
+def jitter_colours(image: np.ndarray, amount: float, rng: np.random.Generator) -> np.ndarray:
+    """Change brightness, contrast and saturation by up to `amount`, in one pass over the pixels."""
+    if not amount:
+        return image
+    brightness, contrast, saturation = 1 + rng.uniform(-amount, amount, 3)
+    mix = saturation * np.eye(3) + (1 - saturation) * np.array([0.299, 0.587, 0.114])
+    offset = np.full(3, (1 - contrast) * image[::8, ::8].mean())
+    return cv2.transform(image, brightness * np.column_stack([contrast * mix, offset]))
+
+
+def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Threads hide the latency of a network disk, and decoders release the interpreter."""
+    runs = (items[start : start + 64] for start in range(0, len(items), 64))
+    with ThreadPoolExecutor(4) as pool:
+        return [result for run in pool.map(lambda r: list(map(work, r)), runs) for result in run]
 
 
 def upright_size(path: Path) -> tuple[int, int]:
@@ -47,22 +89,18 @@ def check_images(
 ) -> None:
     """Read every header, so that a bad file stops a run before its first step."""
 
-    def problems_in(indices: range) -> list[str]:
-        found = []
-        for sample in map(samples.__getitem__, indices):
-            progress()
-            try:
-                with _opened(sample.path) as image:
-                    _needs_turning(image, sample)
-            except SageError as error:
-                found.append(str(error))
-        return found
+    def problem_with(index: int) -> str | None:
+        progress()
+        sample = samples[index]
+        try:
+            with _opened(sample.path) as image:
+                _needs_turning(image, sample)
+        except SageError as error:
+            return str(error)
+        return None
 
     mine = range(len(samples))[share]
-    threads = 4  # hides the latency of a network disk
-    with ThreadPoolExecutor(threads) as pool:
-        shares = (mine[start::threads] for start in range(threads))
-        problems = sorted(problem for part in pool.map(problems_in, shares) for problem in part)
+    problems = sorted({problem for problem in in_threads(problem_with, mine) if problem})
     if problems:
         listed = some(problems, "\n  ")
         raise SageError(

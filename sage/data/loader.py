@@ -2,9 +2,9 @@
 
 import signal
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import cv2
@@ -15,11 +15,12 @@ from torch.utils.data import DataLoader
 from sage.data.batch import NOISE_LENGTH, Batch, Example, collate
 from sage.data.images import read_image
 from sage.data.sample import Sample
-from sage.data.warp import ImageSettings, Warp
+from sage.data.warp import View
 from sage.device import STOP_SIGNALS, Device, usable_cores
 from sage.errors import SageError
 
 Augment = Callable[[Sample, np.random.Generator], Example]
+Views = Callable[[Sample, tuple[int, int]], Sequence[View]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Stream:
         rng = np.random.default_rng([self.seed, 1, position])
         noise = rng.random(NOISE_LENGTH, np.float32)
         example = self.augment(self.samples[self.index(position)], rng)
-        example.noise = noise
+        example.targets["noise"] = noise
         return example
 
 
@@ -74,51 +75,51 @@ def training_steps(
         yield loaded
 
 
-@dataclass(frozen=True)
-class _Chunks:
-    """Loads a run of samples for testing, and batches those that share a canvas."""
+@dataclass
+class Chunk:
+    """A run of samples to predict, with all of their views in batches that share a canvas."""
 
-    samples: Sequence[Sample]
-    settings: ImageSettings
-    batch: int
+    samples: list[tuple[Sample, Sequence[View]]] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
+    rows: list[list[tuple[int, int]]] = field(default_factory=list)  # each batch's (sample, view)
+    errors: list[SageError] = field(default_factory=list)  # for the images that cannot be read
 
-    @property
-    def length(self) -> int:
-        return self.batch * (1 if self.settings.test_size is None else 4)
-
-    def __call__(self, start: int) -> list[Batch | SageError]:
-        loaded: list[Batch | SageError] = []
-        by_canvas = defaultdict(list)
-        for index in range(start, min(start + self.length, len(self.samples))):
-            sample = self.samples[index]
-            try:
-                image = read_image(sample)
-            except SageError as error:
-                loaded.append(error)
-                continue
-            warp = Warp.for_testing((image.shape[1], image.shape[0]), self.settings)
-            by_canvas[warp.canvas].append(Example(sample, warp, warp.image(image)))
-        for group in by_canvas.values():
-            loaded += [collate(group[i : i + self.batch]) for i in range(0, len(group), self.batch)]
-        return loaded
+    def pin_memory(self) -> "Chunk":
+        self.batches = [batch.pin_memory() for batch in self.batches]
+        return self
 
 
-def testing_batches(
-    samples: Sequence[Sample],
-    settings: ImageSettings,
-    batch: int,
-    device: Device,
-    workers: int,
-    share: slice,
-) -> Iterator[Batch | SageError]:
-    """Every sample of this `share` once, on the host. An unreadable image comes as its error.
+def testing_chunks(
+    samples: Sequence[Sample], views: Views, batch: int, device: Device, workers: int, share: slice
+) -> Generator[Chunk, None, None]:
+    """Every sample of this `share` once, on the host.
 
-    Whole batches are shared out, so that an image has the same neighbours on any number of ranks.
+    Whole chunks are shared out, so that an image has the same neighbours on any number of ranks.
     """
-    chunks = _Chunks(samples, settings, batch)
-    starts = range(0, len(samples), chunks.length)[share]
-    for loaded in _in_workers(chunks, starts, device, min(workers, len(starts) - 1)):
-        yield from loaded
+    starts = range(0, len(samples), batch)[share]
+    load = partial(_load_chunk, samples, views, batch)
+    yield from _in_workers(load, starts, device, min(workers, len(starts) - 1))
+
+
+def _load_chunk(samples: Sequence[Sample], views: Views, batch: int, start: int) -> Chunk:
+    chunk, by_canvas = Chunk(), defaultdict(list)
+    for sample in map(samples.__getitem__, range(start, min(start + batch, len(samples)))):
+        try:
+            image = read_image(sample)
+        except SageError as error:
+            chunk.errors.append(error)
+            continue
+        mine = views(sample, (image.shape[1], image.shape[0]))
+        for number, view in enumerate(mine):
+            example = Example(sample, view, view.image(image))
+            by_canvas[view.canvas].append(((len(chunk.samples), number), example))
+        chunk.samples.append((sample, mine))
+    for group in by_canvas.values():
+        for first in range(0, len(group), batch):
+            rows, examples = zip(*group[first : first + batch], strict=True)
+            chunk.batches.append(collate(examples))
+            chunk.rows.append(list(rows))
+    return chunk
 
 
 def default_workers(device: Device, ranks_on_node: int = 1) -> int:

@@ -23,7 +23,10 @@ class Objects:
     boxes: np.ndarray  # [N, 4] xyxy
     labels: np.ndarray  # [N] positions in the class list
     masks: np.ndarray | None = None  # [N] of Mask, or of None where an object has no mask
-    crowd: np.ndarray | None = None  # [N] bool, in labels only
+    corners: np.ndarray | None = None  # [N, 4, 2] of a rotated box
+    keypoints: np.ndarray | None = None  # [N, K, 3] as COCO has them: 0 is the first pixel's centre
+    segments: np.ndarray | None = None  # [N] each one's value in the sample's label map
+    crowd: np.ndarray | None = None  # [N] bool, in labels only: neither learned nor counted
     areas: np.ndarray | None = None  # [N], in labels only
     scores: np.ndarray | None = None  # [N], in predictions only
     box_scores: np.ndarray | None = None  # [N], the scores before mask quality is counted
@@ -48,6 +51,9 @@ class Sample:
     id: int | str
     size: tuple[int, int] | None = None  # (width, height), as the labels state it
     objects: Objects | None = None
+    label: int | None = None  # the whole image's class
+    label_map: Path | None = None  # an image of class or segment values
+    regions: Objects | None = None  # a detector's boxes, for a task that looks at each in turn
 
 
 class Split(Sequence[Sample]):
@@ -70,6 +76,7 @@ class Split(Sequence[Sample]):
         checksum = 0
         for sample in self:
             checksum = zlib.crc32(sample.path.name.encode(errors="replace"), checksum)
+            checksum = zlib.crc32(str(sample.label).encode(), checksum)
             if sample.objects is not None:
                 checksum = zlib.crc32(sample.objects.boxes.tobytes(), checksum)
                 checksum = zlib.crc32(sample.objects.labels.tobytes(), checksum)
@@ -82,6 +89,15 @@ class Classes:
 
     names: tuple[str, ...]
     ids: tuple[int, ...]
+    ignored: tuple[int, ...] = ()  # the values in label maps that are no class
+    stuff: tuple[int, ...] = ()  # positions of the classes that have no instances, such as sky
+    keypoints: tuple[str, ...] = ()
+    skeleton: tuple[tuple[int, int], ...] = ()  # pairs of keypoints, counted from 0
+    sigmas: tuple[float, ...] = ()  # how loosely each keypoint is labelled, for OKS
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.names) == len(self.ids) <= 100_000:
+            raise ValueError("there must be 1 to 100,000 classes, each with a name and an id")
 
     def __len__(self) -> int:
         return len(self.names)

@@ -6,6 +6,8 @@ import numpy as np
 from sage.data.sample import Objects
 from sage.data.warp import MASK_STRIDE, Warp
 
+Targets = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]
+
 
 def learnable(objects: Objects, with_masks: bool) -> np.ndarray:
     """[N] bool: the objects that training uses."""
@@ -43,6 +45,50 @@ def object_targets(objects: Objects, warp: Warp, with_masks: bool) -> dict[str, 
     low, high = boxes[:, :2] / warp.canvas, boxes[:, 2:] / warp.canvas
     targets["boxes"] = np.hstack([(low + high) / 2, high - low]).astype(np.float32)
     return {name: rows[shown] for name, rows in targets.items()}
+
+
+def segment_targets(segments: np.ndarray, labels: np.ndarray, warp: Warp) -> Targets:
+    """Targets from a warped map of positions in `labels`, where -1 is not to be learned.
+
+    Returns the rows of `object_targets`, and `known`: the [H/4, W/4] cells that count.
+    """
+    shape = warp.canvas[1] // MASK_STRIDE, warp.canvas[0] // MASK_STRIDE
+    shown = np.flatnonzero(np.bincount(segments.ravel() + 1, minlength=len(labels) + 1)[1:])
+    cover, boxes = np.zeros((len(shown), *shape), np.uint8), np.zeros((len(shown), 4))
+    for row, segment in enumerate(shown):
+        inside = (segments == segment).view(np.uint8) * np.uint8(255)
+        x, y, width, height = cv2.boundingRect(inside)
+        boxes[row] = x + width / 2, y + height / 2, width, height
+        _paste(inside, np.zeros(2, int), cover[row])
+    # As shares of a cell's labelled pixels, so that ignored ones count against no segment.
+    labelled = cover.sum(0, np.float32)
+    rows = {
+        "labels": labels[shown],
+        "masks": (cover * (255 / labelled.clip(min=1))).round().astype(np.uint8),
+        "boxes": (boxes / np.tile(warp.canvas, 2)).astype(np.float32),
+    }
+    return rows, {"known": labelled >= 127}
+
+
+def rotated_targets(objects: Objects, warp: Warp) -> dict[str, np.ndarray]:
+    """The objects whose centre shows, as in `sage.ops.rotated`, in fractions of a square canvas."""
+    objects = objects[_has_area(objects.boxes)]  # "difficult" ones are learned, though not counted
+    assert objects.corners is not None
+    boxes = rotated_boxes(warp.points(objects.corners))
+    shown = ((boxes[:, :2] >= 0) & (boxes[:, :2] < warp.extent)).all(1)
+    boxes[:, :4] /= warp.canvas[0]
+    return {"labels": objects.labels[shown], "boxes": boxes[shown].astype(np.float32)}
+
+
+def rotated_boxes(corners: np.ndarray) -> np.ndarray:
+    """The smallest box around each of [N, 4, 2] quadrilaterals, with its long side as the width."""
+    boxes = np.zeros((len(corners), 5))
+    for row, points in enumerate(corners):
+        middle = points.mean(0)  # taken out, since OpenCV works in float32
+        centre, (width, height), degrees = cv2.minAreaRect((points - middle).astype(np.float32))
+        angle = (degrees / 180 + 0.5 * (height > width)) % 1
+        boxes[row] = *(middle + centre), max(width, height), min(width, height), angle
+    return boxes
 
 
 def _has_area(boxes: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,11 @@ _DISTINCT_STEPS = 4
 def bench(recipe: Recipe, repeats: int) -> dict[str, Any]:
     """Median times, on the path that a full run of this recipe would take."""
     device = select_device(recipe.runtime.device, recipe.runtime.precision)
-    steps = _load_steps(recipe, device)
+    steps, classes = _load_steps(recipe, device)
     torch.manual_seed(recipe.train.seed)
-    spec = recipe.spec(Classes(tuple(map(str, range(CLASSES))), tuple(range(CLASSES))))
+    spec = recipe.spec(
+        replace(classes, names=tuple(map(str, range(CLASSES))), ids=tuple(range(CLASSES)))
+    )
     length = recipe.train.total_steps(images=118_000)
     step = FastStep(Model(spec), recipe, device, Group(), length)
 
@@ -60,16 +63,17 @@ def bench(recipe: Recipe, repeats: int) -> dict[str, Any]:
     return result
 
 
-def _load_steps(recipe: Recipe, device: Device) -> list[list[Batch]]:
+def _load_steps(recipe: Recipe, device: Device) -> tuple[list[list[Batch]], Classes]:
     task = get_task(recipe.task)
     with tempfile.TemporaryDirectory() as folder:
         images = min(_DISTINCT_STEPS * recipe.train.batch, 64)
         task.generate(Path(folder), images, 1, recipe.image.size, crowded=True)
-        stream = make_stream(
-            recipe.changed({"image.scale": (1, 1)}), task.read(Path(folder)), Group()
-        )
+        dataset = task.read(Path(folder))
+        stream = make_stream(recipe.changed({"image.scale": (1, 1)}), dataset, Group())
         steps = [stream[step] for step in range(_DISTINCT_STEPS)]
-    return [[b.pin_memory() if device.asynchronous else b for b in batches] for batches in steps]
+    if device.asynchronous:
+        steps = [[batch.pin_memory() for batch in batches] for batches in steps]
+    return steps, dataset.classes
 
 
 def _median_ms(work: Callable[[int], object], repeats: int, device: Device) -> float:

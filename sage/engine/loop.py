@@ -78,7 +78,7 @@ class TrainLoop(BaseLoop):
         traced = step + 1 == runner.recipe.runtime.profile_step and runner.group.is_main
         with runner.device.profiling(runner.files.trace) if traced else nullcontext():
             report = runner.step(batches, step, stop=self._signalled)
-        files = [sample.path.name for batch in batches for sample in batch.samples]
+        files = [path.name for batch in batches for path in batch.paths]
         self._unread.append((step + 1, report, files, timing))
         runner.call_hook("after_train_iter", batch_idx=step, data_batch=batches, outputs=None)
         runner.position.step += 1

@@ -24,16 +24,22 @@ class OptimizerSettings(Settings):
 
 
 class ScheduleSettings(Settings):
-    type: Literal["WarmupPolyLR"] = "WarmupPolyLR"
+    type: Literal["WarmupPolyLR", "WarmupMultiStepLR"] = "WarmupPolyLR"
     warmup: Fraction = 0.01
     """As a fraction of the run, so that `--steps` rescales it."""
     warmup_start: Fraction = 0.001
     power: NonNegativeFloat = 0.9
+    milestones: tuple[Fraction, ...] = ()
+    """For WarmupMultiStepLR: the fractions of the run at which the rate falls to a tenth."""
 
     def factor(self, progress: float) -> float:
         """The learning rate, as a fraction of the base rate."""
         warmed = min(progress / self.warmup, 1) if self.warmup else 1
-        return (self.warmup_start + (1 - self.warmup_start) * warmed) * (1 - progress) ** self.power
+        if self.type == "WarmupPolyLR":
+            decay = (1 - progress) ** self.power
+        else:
+            decay = 0.1 ** sum(progress >= milestone for milestone in self.milestones)
+        return (self.warmup_start + (1 - self.warmup_start) * warmed) * decay
 
 
 def parameter_groups(model: Model, settings: OptimizerSettings) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from mmengine.config import Config
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 import sage
+from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes
 from sage.data.warp import ImageSettings
 from sage.engine.cluster.group import STUCK_AFTER
@@ -16,6 +17,7 @@ from sage.engine.optimizer import OptimizerSettings, ScheduleSettings
 from sage.errors import SageError, first_line
 from sage.models.backbone import BackboneSettings
 from sage.models.backbone.vit import is_vit_name
+from sage.models.file import read_spec
 from sage.models.heads import HEADS
 from sage.models.model import ModelSpec
 from sage.models.sizes import SIZES
@@ -28,6 +30,8 @@ class ModelSettings(Settings):
     family: Literal["dinov2", "dinov3"] = "dinov2"
     weights: str = "pretrained"
     """For the ViT: "pretrained", "none", a timm name, or a file."""
+    init: str | None = None
+    """A model file to start from, in place of `weights`."""
     backbone: dict[str, Any] = Field(default_factory=dict)
     """`backbone` and `head` hold what differs from the size's row in the table."""
     head: dict[str, Any] = Field(default_factory=dict)
@@ -43,14 +47,6 @@ class ModelSettings(Settings):
     @classmethod
     def _none_is_a_word(cls, weights: Any) -> Any:
         return "none" if weights is None else weights
-
-
-class DataSettings(Settings):
-    root: str | None = None
-    folder: str | None = None
-    """The dataset's usual folder under $SAGE_DATA, used when there is no `root`."""
-    fingerprint: str | None = None
-    """Filled in by the run, so that it is not resumed on other data."""
 
 
 class TrainSettings(Settings):
@@ -110,18 +106,18 @@ class Recipe(Settings):
     def spec(self, classes: Classes) -> ModelSpec:
         return ModelSpec(
             task=self.task,
+            size=self.model.size,
             image=self.image,
             backbone=BackboneSettings(**self.model.backbone),
             head_type=get_task(self.task).head_type,
             head=self.model.head,
-            class_names=classes.names,
-            class_ids=classes.ids,
+            classes=classes,
         )
 
     @property
     def vit_weights(self) -> bool | Path:
         """As `Model` takes them."""
-        weights = self.model.weights
+        weights = "none" if self.model.init else self.model.weights
         return weights == "pretrained" if weights in ("pretrained", "none") else Path(weights)
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
@@ -151,6 +147,12 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
     values = {"work_dir": f"work_dirs/{path.stem}"}
     values |= {key: value for key, value in written.items() if not key.startswith("_")}
 
+    if (init := options.get("model.init")) and not {"model.size", "model.weights"} & options.keys():
+        spec = read_spec(Path(str(init)))
+        options = {
+            "model.size": spec.size,
+            "model.backbone.vit": spec.backbone.vit.model_dump(),
+        } | options
     if size := SIZES.get(str(options.get("model.size"))):
         options = size.recipe | options
     if "train.epochs" in options:
@@ -164,6 +166,8 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
 def _with_model_filled_in(recipe: Recipe, source: str) -> Recipe:
     """Spell out every setting of the model, so that the saved config is complete."""
     model, task = recipe.model, get_task(recipe.task)
+    if recipe.image.fit not in task.fits:
+        raise SageError(f"In {source}, image.fit must be one of: {', '.join(task.fits)}.")
     size, weights = SIZES[model.size], model.weights
     values = _merge({"vit": {"name": size.vits[model.family]}}, size.backbone, model.backbone)
     if is_vit_name(weights):

@@ -29,8 +29,9 @@ from sage.engine.zero_step import ZeroStep
 from sage.errors import SageError
 from sage.files import write_json
 from sage.inference.predictor import Predictor
-from sage.models.file import check_fit, write_model
+from sage.models.file import check_fit, load_model, write_model
 from sage.models.model import Model
+from sage.models.transfer import transfer
 from sage.tasks import get_task
 
 logger = logging.getLogger(__name__)
@@ -81,6 +82,8 @@ class SageRunner(Runner):
         if saved is not None:
             check_fit(self.files.checkpoints, saved.weights, model.state_dict())
             model.load_state_dict(saved.trained_weights)
+        elif (init := self.recipe.model.init) and self.group.is_main:
+            logger.info(f"Starting from {init}\n{transfer(load_model(Path(init)), model)}")
         return model
 
     def train(self) -> Model:
@@ -90,12 +93,12 @@ class SageRunner(Runner):
             return self.model
         if self.iter:
             logger.info(f"Resumed at step {self.iter}")
-        splits, stream = self.dataset.splits, self.stream
+        splits, stream, chosen = self.dataset.splits, self.stream, self.recipe.model
         logger.info(
             f"Training {self.recipe.task} on {self.group.size} x {self.device}, {self.step.path}\n"
-            f"  data: {len(splits['train'])} training and {len(splits['val'])} validation images, "
+            f"  data: {len(splits['train'])} training samples, {len(splits['val'])} to score, "
             f"{len(self.dataset.classes)} classes\n"
-            f"  model: {self.recipe.model.size}, weights {self.recipe.model.weights}, "
+            f"  model: {chosen.size}, weights {chosen.init or chosen.weights}, "
             f"{sum(p.numel() for p in self.scored_model.parameters()) / 1e6:.1f}M parameters\n"
             f"  {self.max_iters} steps of {stream.batch} images at {self.recipe.image.size} px, "
             f"{stream.micro_batch} at a time"
@@ -180,7 +183,7 @@ def make_stream(recipe: Recipe, dataset: Dataset, group: Group) -> Stream:
     share = batch // group.size
     most = min(recipe.runtime.micro_batch or share, share)
     micro_batch = next(size for size in range(most, 0, -1) if share % size == 0)
-    augment = partial(get_task(recipe.task).augment, recipe.image)
+    augment = partial(get_task(recipe.task).augment, recipe.image, dataset.classes)
     return Stream(
         dataset.splits["train"], augment, seed, batch, micro_batch, group.rank, group.size
     )

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from sage.data.formats.layout import DataSettings
 from sage.engine.cluster.group import Group, joined
 from sage.engine.evaluation import read_checked
-from sage.engine.recipe import Recipe
+from sage.engine.recipe import Recipe, load_recipe
 from sage.engine.runner import SageRunner
 from sage.engine.workdir import WorkDir
 from sage.errors import SageError
@@ -27,7 +28,7 @@ def train(recipe: Recipe) -> SageRunner:
     ):
         check_recipe(recipe, group.size)
         root = data_root(recipe)
-        dataset = read_checked(get_task(recipe.task), root, group)
+        dataset = read_checked(get_task(recipe.task), root, group, recipe.data)
         fingerprint = f"{dataset.splits['train'].fingerprint()}, {dataset.classes.fingerprint()}"
         if len(set(group.gather(fingerprint))) > 1:
             raise SageError(f"The nodes do not all have the same data in {root}.")
@@ -68,6 +69,19 @@ def data_root(recipe: Recipe) -> Path:
     if recipe.data.folder is not None:
         return Path(os.environ.get("SAGE_DATA", "data"), recipe.data.folder)
     raise SageError("This recipe has no dataset of its own. Name a folder with --data.")
+
+
+def data_to_test_on(model: Path, name: str | None, root: Path | None) -> tuple[Path, DataSettings]:
+    """The given `root`, or the named recipe's dataset, or that of the run that holds the model."""
+    recipes = [] if name is None else [load_recipe(name)]
+    runs = map(WorkDir, model.resolve().parents[:2])
+    recipes += [run.recipe() for run in runs if run.holds_a_run()]
+    for recipe in (recipe for recipe in recipes if recipe.data.root or recipe.data.folder):
+        if root is None or root.resolve() == data_root(recipe).resolve():
+            return data_root(recipe), recipe.data
+    if root is None:
+        raise SageError(f"{model} is not in its run's folder, so name the dataset with --data.")
+    return root, DataSettings() if name is None else recipes[0].data
 
 
 def _check_shared(files: WorkDir, group: Group) -> None:

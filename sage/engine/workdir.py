@@ -11,7 +11,15 @@ from sage.errors import SageError, some
 from sage.files import read_json, remove_drafts, write_json
 from sage.settings import parse
 
-_NO_DIFFERENCE = ("runtime.", "work_dir", "data.root", "data.folder", "custom_", "visualizer")
+_NO_DIFFERENCE = (
+    "runtime.",
+    "work_dir",
+    "data.root",
+    "data.folder",
+    "data.labels",
+    "custom_",
+    "visualizer",
+)
 
 
 class WorkDir:
@@ -45,6 +53,9 @@ class WorkDir:
                 remove_drafts(folder)
             yield
 
+    def holds_a_run(self) -> bool:
+        return self.config.exists() and self.log.exists()
+
     def recipe(self) -> Recipe:
         return parse(Recipe, read_json(self.config), str(self.config))
 
@@ -73,6 +84,7 @@ class WorkDir:
 def _what_matters(recipe: Recipe) -> dict[str, Any]:
     values = _flatten(recipe.model_dump(mode="json"))
     values["model.weights"] = "pretrained" if recipe.vit_weights else "none"
+    values["model.init"] = "a model" if recipe.model.init else None
     return {key: value for key, value in values.items() if not key.startswith(_NO_DIFFERENCE)}
 
 

@@ -5,11 +5,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from PIL.PngImagePlugin import PngInfo
+
 from sage.data.images import find_images, read_image
 from sage.data.sample import Sample
 from sage.errors import SageError, some
 from sage.files import replacing
 from sage.inference.predictor import Predictor
+from sage.inference.regions import Proposer
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +25,11 @@ def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
     images = _list_images(inputs, out)
     # Only a drawing of ours may be replaced: any other picture in `out` is the user's.
     others = [path for path in find_images(out) if not _is_drawing(path)]
-    taken = {str(path.resolve()).casefold() for path in (*images, *others)}
+    taken = {_place(path) for path in (*images, *others)}
     plan = {}
     for path, name in images.items():
         drawing, copy = (out / name).with_suffix(".jpg"), 1
-        while (key := str(drawing.resolve()).casefold()) in taken:
+        while (key := _place(drawing)) in taken:
             copy += 1
             drawing = drawing.with_name(f"{name.stem}_{copy}.jpg")
         taken.add(key)
@@ -51,15 +54,30 @@ def _list_images(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
     return images
 
 
+def _place(path: Path) -> str:
+    """Without the suffix, since a drawing may have a label map of the same name beside it."""
+    return str(path.resolve().with_suffix("")).casefold()
+
+
 def _is_drawing(path: Path) -> bool:
     with path.open("rb") as file:
         return _MARK in file.read(128)
 
 
-def predict_files(predictor: Predictor, plan: dict[Path, Path], out: Path, threshold: float) -> int:
+def predict_files(
+    predictor: Predictor,
+    plan: dict[Path, Path],
+    out: Path,
+    threshold: float,
+    proposer: Proposer | None = None,
+) -> int:
     """Write each drawing, and the results as they come. Returns how many images were unreadable."""
     task, classes = predictor.task, predictor.model.spec.classes
     samples = [Sample(path, key) for path, key in zip(plan, _image_ids(list(plan)), strict=True)]
+    if proposer is not None:
+        samples = list(proposer.propose(samples, logger.error))
+    elif task.takes_regions:
+        logger.warning("Without --detector, each whole image is taken for one object's box.")
     done = entries = 0
     with replacing(out / RESULTS) as draft, draft.open("w") as file:
         file.write("[")
@@ -69,14 +87,19 @@ def predict_files(predictor: Predictor, plan: dict[Path, Path], out: Path, thres
             task.draw(read_image(sample), prediction, classes).save(
                 drawing, quality=92, comment=_MARK
             )
+            where = {"image_id": sample.id, "file_name": sample.path.as_posix()}
+            if (label_map := task.label_map(prediction, classes)) is not None:
+                mark, path = PngInfo(), drawing.with_suffix(".png")
+                mark.add_text("Comment", _MARK)
+                label_map.save(path, pnginfo=mark)
+                where["label_map"] = path.relative_to(out).as_posix()
             done += 1
             for entry in task.results(prediction, classes):
-                entry = {"image_id": sample.id, "file_name": sample.path.as_posix(), **entry}
-                file.write(("," if entries else "") + "\n" + json.dumps(entry))
+                file.write(("," if entries else "") + "\n" + json.dumps(where | entry))
                 entries += 1
         file.write("\n]\n")
     logger.info(f"Wrote {done} drawings and {RESULTS} ({entries} entries) to {out}")
-    return len(samples) - done
+    return len(plan) - done
 
 
 def _image_ids(paths: list[Path]) -> list[int]:

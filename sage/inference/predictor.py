@@ -1,6 +1,8 @@
 """Runs a model over images, in batches."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,13 +10,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sage.data.batch import Batch
-from sage.data.loader import default_workers, testing_batches
+from sage.data.loader import Chunk, default_workers, testing_chunks
 from sage.data.sample import Sample
 from sage.device import Device
 from sage.errors import SageError
 from sage.models.model import Model
 from sage.ops.deformable import choose_form
 from sage.tasks import get_task
+from sage.tasks.base import Look
 
 
 class Predictor:
@@ -40,23 +43,29 @@ class Predictor:
         on_error: Callable[[SageError], None] | None = None,
         share: slice = slice(None),
     ) -> Iterator[tuple[Sample, Any]]:
-        """Each sample with its prediction, nearly in order.
+        """Each sample with its prediction, in order.
 
-        An unreadable image raises, unless there is an `on_error` to hand it to. `share`
-        picks one rank's part of the work.
+        An unreadable image raises, unless there is an `on_error` to hand it to. `share` picks one
+        rank's part of the work.
         """
-        image = self.model.spec.image
-        batches = testing_batches(samples, image, self.batch, self.device, self.workers, share)
+        spec = self.model.spec
+        views = partial(self.task.views, spec.image)
+        chunks = testing_chunks(samples, views, self.batch, self.device, self.workers, share)
         total, hidden = len(range(len(samples))[share]), True if share.start else None
-        with tqdm(total=total, unit="image", leave=False, disable=hidden) as bar:
-            for batch in batches:
-                if isinstance(batch, SageError):
+        with tqdm(total=total, unit="image", leave=False, disable=hidden) as bar, closing(chunks):
+            for chunk in chunks:
+                for error in chunk.errors:
                     if on_error is None:
-                        raise batch
-                    on_error(batch)
-                    continue
-                outputs = self.network(batch)
-                for row, (sample, warp) in enumerate(zip(batch.samples, batch.warps, strict=True)):
-                    mine = {name: tensor[row] for name, tensor in outputs.items()}
-                    yield sample, self.task.decode(mine, warp, threshold)
-                bar.update(len(batch.samples))
+                        raise error
+                    on_error(error)
+                for (sample, _), looks in zip(chunk.samples, self._look(chunk), strict=True):
+                    yield sample, self.task.decode(looks, sample, spec.classes, threshold)
+                    bar.update()
+
+    def _look(self, chunk: Chunk) -> list[list[Look]]:
+        looks = [[Look(view, {}) for view in views] for _, views in chunk.samples]
+        for batch, rows in zip(chunk.batches, chunk.rows, strict=True):
+            for name, tensor in self.network(batch).items():
+                for (sample, view), row in zip(rows, tensor, strict=True):
+                    looks[sample][view].outputs[name] = row
+        return looks

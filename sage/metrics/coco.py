@@ -1,4 +1,4 @@
-"""COCO's average precision and recall, for boxes and masks."""
+"""COCO's average precision and recall, for boxes, masks and keypoints."""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,19 +9,23 @@ import numpy as np
 from ultrafast_pycocotools import COCO, COCOeval
 
 from sage.data import masks
-from sage.data.sample import Objects, Sample
+from sage.data.sample import Classes, Objects, Sample
 
 STATISTICS = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
     *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
 )
-_IOU_TYPES = {"box": "bbox", "mask": "segm"}
+KEYPOINT_STATISTICS = (
+    *("ap", "ap50", "ap75", "ap_medium", "ap_large"),
+    *("ar", "ar50", "ar75", "ar_medium", "ar_large"),
+)
+_IOU_TYPES = {"box": "bbox", "mask": "segm", "keypoint": "keypoints"}
 
 
 def coco_metrics(
-    samples: Iterable[Sample], found: Mapping[int | str, Objects], classes: int, kind: str
+    samples: Iterable[Sample], found: Mapping[int | str, Objects], classes: Classes, kind: str
 ) -> dict[str, float]:
-    """Score `found`, keyed by sample id; `kind` is "box" or "mask".
+    """Score `found`, keyed by sample id; `kind` is "box", "mask" or "keypoint".
 
     A statistic with nothing to measure, such as `ap_small` without small objects, is left out.
     """
@@ -40,7 +44,7 @@ def coco_metrics(
             scores = guess.box_scores if by_box else guess.scores
             results += _rows(guess, key, kind, sample.size, score=scores)
     values = _evaluate(images, labels, results, classes, _IOU_TYPES[kind])
-    named = zip(STATISTICS, values, strict=True)
+    named = zip(KEYPOINT_STATISTICS if kind == "keypoint" else STATISTICS, values, strict=True)
     return {f"{kind}_{name}": float(value) for name, value in named if value >= 0}
 
 
@@ -51,6 +55,14 @@ def _rows(
     columns |= {name: column.tolist() for name, column in extra.items()}
     if kind == "box":
         columns["bbox"] = xywh(objects.boxes).tolist()
+    elif kind == "keypoint":
+        assert objects.keypoints is not None
+        columns["keypoints"] = objects.keypoints.reshape(
+            len(objects), 3 * objects.keypoints.shape[1]
+        ).tolist()
+        if objects.scores is None:
+            columns["num_keypoints"] = (objects.keypoints[..., 2] > 0).sum(1).tolist()
+            columns["bbox"] = xywh(objects.boxes).tolist()
     else:
         assert objects.masks is not None
         if not all(present := [mask is not None for mask in objects.masks]):
@@ -66,16 +78,18 @@ def xywh(boxes: np.ndarray) -> np.ndarray:
 
 
 def _evaluate(
-    images: list[dict], labels: list[dict], results: list[dict], classes: int, iou_type: str
+    images: list[dict], labels: list[dict], results: list[dict], classes: Classes, iou_type: str
 ) -> Sequence[float]:
     # Numbered from 1: COCO's matching takes the id 0 for "no match".
     for number, label in enumerate(labels, 1):
         label.update(id=number, iscrowd=int(label["iscrowd"]))
     with redirect_stdout(io.StringIO()):
         truth = COCO()
-        categories = [{"id": key, "name": str(key)} for key in range(classes)]
+        categories = [{"id": key, "name": str(key)} for key in range(len(classes))]
         truth.dataset = {"images": images, "annotations": labels, "categories": categories}
         truth.createIndex()
         evaluation = COCOeval(truth, truth.loadRes(results), iou_type)
+        if iou_type == "keypoints":
+            evaluation.params.kpt_oks_sigmas = np.array(classes.sigmas)
         evaluation.run()
     return evaluation.stats

@@ -58,6 +58,11 @@ def _checksums(header: str, tensors: Mapping[str, Tensor]) -> dict[str, int]:
     return sums
 
 
+def read_spec(path: Path) -> ModelSpec:
+    with _opened(path) as file:
+        return parse(ModelSpec, json.loads((file.metadata() or {})["sage"])["spec"], str(path))
+
+
 def load_model(path: Path) -> Model:
     """The model in a model file or a checkpoint, on the CPU and ready to predict."""
     header, tensors = read_model(path)

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from sage.ops.deformable import deformable_attention
 from sage.ops.grids import Shapes, cell_sizes
+from sage.ops.rotated import turn
 
 
 class Block(nn.Module):
@@ -120,7 +121,8 @@ class DeformableAttention(nn.Module):
     def forward(self, query: Tensor, reference: Tensor, source: Tensor, shapes: Shapes) -> Tensor:
         """Attend from [B, Q, C] queries to a pyramid's [B, K, C] tokens.
 
-        `reference` is [..., Q, 2] points or [..., Q, 4] cxcywh boxes, in fractions of the canvas.
+        `reference` is [..., Q, 2] points, [..., Q, 4] cxcywh boxes or [..., Q, 5] rotated boxes,
+        in fractions of the canvas.
         """
         offsets = self.offsets(query).float().unflatten(-1, (*self.layout, 2))
         weights = self.weights(query).float().unflatten(-1, (self.layout[0], -1)).softmax(-1)
@@ -128,8 +130,12 @@ class DeformableAttention(nn.Module):
         if reference.shape[-1] == 2:
             unit = cell_sizes(shapes, query.device)[:, None]
         else:
-            unit = reference[..., 2:] / (2 * self.POINTS)
-        locations = torch.addcmul(reference[..., :2], offsets, unit)
+            unit = reference[..., 2:4] / (2 * self.POINTS)
+        if reference.shape[-1] == 5:
+            x, y = (offsets * unit).unbind(-1)
+            locations = reference[..., :2] + torch.stack(turn(x, y, reference[..., 4]), -1)
+        else:
+            locations = torch.addcmul(reference[..., :2], offsets, unit)
         value = self.value(source).unflatten(-1, (self.layout[0], -1))
         weights = weights.unflatten(-1, self.layout[1:])
         return self.output(deformable_attention(value, shapes, locations, weights))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from sage.data.batch import Batch
@@ -24,25 +24,19 @@ class ModelSpec(Settings):
     """Everything but the weights that is needed to rebuild a model and to feed it."""
 
     task: str
+    size: str
     image: ImageSettings
     backbone: BackboneSettings
     head_type: str
     head: dict[str, Any]
-    class_names: tuple[str, ...] = Field(min_length=1, max_length=100_000)
-    class_ids: tuple[int, ...]
+    classes: Classes
 
     @model_validator(mode="after")
     def _check(self) -> "ModelSpec":
         if self.head_type not in HEADS:
             raise ValueError(f"head_type must be one of {', '.join(HEADS)}")
         HEADS[self.head_type].settings_type.model_validate(self.head)
-        if len(self.class_ids) != len(self.class_names):
-            raise ValueError("class_ids and class_names differ in length")
         return self
-
-    @property
-    def classes(self) -> Classes:
-        return Classes(self.class_names, self.class_ids)
 
 
 class Model(nn.Module):
@@ -58,7 +52,7 @@ class Model(nn.Module):
         self.backbone = Backbone(spec.backbone, weights)
         kind = HEADS[spec.head_type]
         settings = kind.settings_type.model_validate(spec.head)
-        self.head = kind(settings, self.backbone.widths, len(spec.class_names))
+        self.head = kind(settings, self.backbone.widths, spec.classes)
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD), persistent=False)
         self._scheduled = [module for module in self.modules() if isinstance(module, Scheduled)]

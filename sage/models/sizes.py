@@ -36,7 +36,8 @@ SIZES = {
                 "decoder_ffn": 128,
                 "queries": 30,
                 "denoising": 12,
-            }
+            },
+            "keypoint": {"width": 32},
         },
         recipe={"image.size": 128, "optimizer.lr": 2e-3, "optimizer.vit_lr_scale": 1.0},
     ),
@@ -53,7 +54,8 @@ SIZES = {
                 "decoder_ffn": 1024,
                 "queries": 100,
                 "denoising": 32,
-            }
+            },
+            "keypoint": {"width": 128},
         },
     ),
     "b": Size(_vits("base")),

@@ -2,13 +2,23 @@
 
 from sage.errors import SageError
 from sage.tasks.base import Task
+from sage.tasks.classify import ClassifyTask
+from sage.tasks.keypoint import KeypointTask
 from sage.tasks.objects import ObjectTask
+from sage.tasks.oriented import OrientedTask
+from sage.tasks.panoptic import PanopticTask
+from sage.tasks.semantic import SemanticTask
 
 __all__ = ["TASKS", "Task", "get_task"]
 
 TASKS: dict[str, Task] = {
     "detect": ObjectTask(masks=False),
     "instance": ObjectTask(masks=True),
+    "semantic": SemanticTask(),
+    "panoptic": PanopticTask(),
+    "keypoint": KeypointTask(),
+    "oriented": OrientedTask(),
+    "classify": ClassifyTask(),
 }
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,20 @@ from PIL import Image
 from torch import Tensor
 
 from sage.data.batch import Example
+from sage.data.formats import Reader, read_dataset
+from sage.data.formats.layout import DataSettings
+from sage.data.images import jitter_colours, read_image
 from sage.data.sample import Classes, Dataset, Sample
-from sage.data.warp import ImageSettings, Warp
+from sage.data.warp import ImageSettings, View, Warp
+from sage.errors import SageError
+
+
+@dataclass
+class Look:
+    """One view of an image, and its row of the head's outputs, on the device."""
+
+    view: Any
+    outputs: dict[str, Tensor]
 
 
 class Task(ABC):
@@ -20,41 +33,87 @@ class Task(ABC):
     A "prediction" is whatever `decode` returns. Only the task looks inside it.
     """
 
-    head_type: str
+    reader: Reader
+    head_type = "query"
     head_settings: dict[str, Any]
     """What the task fixes in its head, whatever the recipe says."""
     headline: tuple[str, ...]
     """The metrics worth a log line. The first, where higher is better, picks the best model."""
+    fits: tuple[str, ...] = ("long",)
+    """The values of `image.fit` that its `views` honour."""
+    finds_boxes = False
+    """Whether its predictions are `Objects`, which can be the regions of another task."""
+    takes_regions = False
+    """Whether it looks at boxes, which a detector may supply, rather than at whole images."""
 
-    @abstractmethod
-    def read(self, root: Path, classes: Classes | None = None) -> Dataset:
+    def read(
+        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
+    ) -> Dataset:
         """Read a folder's labels for training or, given a model's `classes`, for testing it."""
+        return read_dataset(self.reader, root, settings or DataSettings(), classes)
 
     @abstractmethod
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         """Write a dataset that the task can learn; `crowded` gives it COCO's object count."""
 
-    @abstractmethod
-    def augment(self, settings: ImageSettings, sample: Sample, rng: np.random.Generator) -> Example:
+    def augment(
+        self, settings: ImageSettings, classes: Classes, sample: Sample, rng: np.random.Generator
+    ) -> Example:
         """A training example, which depends on the arguments alone."""
+        image = read_image(sample)
+        view = self.training_view(settings, classes, sample, (image.shape[1], image.shape[0]), rng)
+        canvas = view.image(jitter_colours(image, settings.colour, rng))
+        return Example(sample, view, canvas, *self.targets(sample, view, classes))
+
+    def training_view(
+        self,
+        settings: ImageSettings,
+        classes: Classes,
+        sample: Sample,
+        size: tuple[int, int],
+        rng: np.random.Generator,
+    ) -> View:
+        return Warp.for_training(size, settings, rng)
 
     @abstractmethod
-    def decode(self, outputs: dict[str, Tensor], warp: Warp, threshold: float) -> Any:
-        """One image's row of the head's outputs, as a prediction on the original image."""
+    def targets(self, sample: Sample, view: Any, classes: Classes) -> tuple[dict, dict]:
+        """Arrays on the canvas: those with a row an object, and those of one fixed shape."""
+
+    def views(
+        self, settings: ImageSettings, sample: Sample, size: tuple[int, int]
+    ) -> Sequence[View]:
+        """What the model sees of an image of this (width, height) in prediction."""
+        return [Warp.for_testing(size, settings)]
+
+    @abstractmethod
+    def decode(
+        self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
+    ) -> Any:
+        """The prediction on the original image, from a look for each of its `views`."""
+
+    def summarise(self, sample: Sample, prediction: Any, classes: Classes) -> Any:
+        """What `score` needs of a prediction. It is kept for a whole split, so it is small."""
+        return prediction
 
     @abstractmethod
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
     ) -> dict[str, float]:
-        """The metrics of predictions, which are keyed by sample id."""
+        """The metrics, from each sample's summary by its id."""
 
-    @abstractmethod
-    def score_files(self, truth: Path, predictions: Path) -> dict[str, float]:
+    def score_files(
+        self, truth: Path, predictions: Path, settings: DataSettings | None = None
+    ) -> dict[str, float]:
         """The metrics of predictions that were saved in the task's usual format."""
+        raise SageError("This task has no results format to score. Use 'sage test' on its model.")
 
     @abstractmethod
     def results(self, prediction: Any, classes: Classes) -> list[dict[str, Any]]:
         """One image's entries in `predictions.json`."""
+
+    def label_map(self, prediction: Any, classes: Classes) -> Image.Image | None:
+        """The prediction as a PNG in the labels' own format, for the tasks that have one."""
+        return None
 
     @abstractmethod
     def draw(self, image: np.ndarray, prediction: Any, classes: Classes) -> Image.Image:

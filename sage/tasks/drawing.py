@@ -1,6 +1,7 @@
 """Pictures of predictions and labels."""
 
 import colorsys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from sage.data.sample import Classes, Objects
 
 Colour = tuple[int, int, int]
 
+SURE_KEYPOINT = 0.2
 SMALLEST_SIDE = 384
 """Smaller images are enlarged, so that captions stay readable."""
 
@@ -27,20 +29,55 @@ def colour(index: int) -> Colour:
 def draw_objects(image: np.ndarray, objects: Objects, classes: Classes) -> Image.Image:
     """Boxes take their class's colour; with masks, each object has its own."""
     size = image.shape[1], image.shape[0]
-    zoom = -(-SMALLEST_SIDE // max(size))
-    canvas = cv2.resize(image, None, fx=zoom, fy=zoom)
+    canvas, zoom = _enlarged(image)
     keys = objects.labels if objects.masks is None else np.arange(len(objects))
     for row in reversed(range(len(objects))):
         if objects.masks is not None and objects.masks[row] is not None:
             _tint(canvas, masks.decode(objects.masks[row], size), zoom, colour(keys[row]))
 
-    picture = Image.fromarray(canvas)
+    pen = _Pen(canvas)
     for row in reversed(range(len(objects))):
+        left, top, right, bottom = objects.boxes[row] * zoom
+        corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
+        pen.outline(
+            corners if objects.corners is None else objects.corners[row] * zoom, colour(keys[row])
+        )
+        if objects.keypoints is not None:
+            pen.pose(objects.keypoints[row] * [zoom, zoom, 1] + [zoom / 2, zoom / 2, 0], classes)
         text = classes.names[objects.labels[row]]
         if objects.scores is not None:
             text += f" {objects.scores[row]:.2f}"
-        _captioned_box(picture, (objects.boxes[row] * zoom).tolist(), text, colour(keys[row]))
-    return picture
+        pen.caption(left, top - pen.line_height, text, colour(keys[row]))
+    return pen.picture
+
+
+def draw_regions(image: np.ndarray, regions: np.ndarray, names: Sequence[str]) -> Image.Image:
+    """`regions` is [H, W] of positions in `names`, or -1 for none."""
+    canvas, zoom = _enlarged(image)
+    regions = regions.repeat(zoom, 0).repeat(zoom, 1)
+    shades = np.array([*map(colour, range(len(names))), (0, 0, 0)], np.uint8)
+    pen = _Pen(canvas // 2 + (shades // 2)[regions])
+    step = max(max(regions.shape) // 256, 1)
+    coarse = np.pad(regions[::step, ::step], 1, constant_values=-1)
+    for region in np.unique(coarse)[1:]:
+        depth = cv2.distanceTransform((coarse == region).view(np.uint8), cv2.DIST_L1, 3)
+        _, _, _, (x, y) = cv2.minMaxLoc(depth)  # the point that lies deepest inside the region
+        pen.caption(
+            (x - 1) * step, (y - 1) * step - pen.line_height / 2, names[region], colour(region)
+        )
+    return pen.picture
+
+
+def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
+    pen = _Pen(_enlarged(image)[0])
+    for row, line in enumerate(lines):
+        pen.caption(0, row * pen.line_height, line, colour(row))
+    return pen.picture
+
+
+def _enlarged(image: np.ndarray) -> tuple[np.ndarray, int]:
+    zoom = -(-SMALLEST_SIDE // max(image.shape[:2]))
+    return cv2.resize(image, None, fx=zoom, fy=zoom), zoom
 
 
 def _tint(canvas: np.ndarray, mask: np.ndarray, zoom: int, shade: Colour) -> None:
@@ -50,14 +87,32 @@ def _tint(canvas: np.ndarray, mask: np.ndarray, zoom: int, shade: Colour) -> Non
     window[inside] = window[inside] // 2 + np.array(shade, np.uint8) // 2
 
 
-def _captioned_box(picture: Image.Image, box: list[float], text: str, shade: Colour) -> None:
-    pen, unit = ImageDraw.Draw(picture), max(picture.size) / 640
-    pen.rectangle(box, outline=shade, width=max(round(2 * unit), 2))
-    font = _font(max(round(13 * unit), 11))
-    _, _, width, height = pen.textbbox((0, 0), text, font)
-    x, y = max(min(box[0], picture.width - width - 4), 0), max(box[1] - height - 2, 0)
-    pen.rectangle((x, y, x + width + 4, y + height + 2), fill=shade)
-    pen.text((x + 2, y), text, "black", font)
+class _Pen:
+    """Draws at a weight that suits the picture's size."""
+
+    def __init__(self, canvas: np.ndarray) -> None:
+        self.picture = Image.fromarray(canvas)
+        self.draw, unit = ImageDraw.Draw(self.picture), max(self.picture.size) / 640
+        self.width, self.font = max(round(2 * unit), 2), _font(max(round(13 * unit), 11))
+        self.line_height = sum(self.font.getmetrics()) + 1
+
+    def outline(self, corners: np.ndarray, shade: Colour) -> None:
+        self.draw.line([*corners.ravel(), *corners[0]], shade, self.width, "curve")
+
+    def caption(self, x: float, y: float, text: str, shade: Colour) -> None:
+        width = self.font.getlength(text) + 4
+        x, y = max(min(x, self.picture.width - width), 0), max(y, 0)
+        self.draw.rectangle((x, y, x + width, y + self.line_height), shade)
+        self.draw.text((x + 2, y), text, "black", self.font)
+
+    def pose(self, points: np.ndarray, classes: Classes) -> None:
+        sure = points[:, 2] >= SURE_KEYPOINT
+        for number, ends in enumerate(map(list, classes.skeleton)):
+            if sure[ends].all():
+                self.draw.line(points[ends, :2].ravel().tolist(), colour(number), self.width)
+        for x, y, _ in points[sure]:
+            radius = self.width + 1
+            self.draw.ellipse((x - radius, y - radius, x + radius, y + radius), "white", "black")
 
 
 @cache

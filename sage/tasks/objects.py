@@ -10,25 +10,23 @@ from PIL import Image
 from torch import Tensor
 
 from sage.data import masks
-from sage.data.batch import Example
-from sage.data.formats import coco, coco_results, read_dataset
-from sage.data.images import read_image
+from sage.data.formats import coco, coco_results
+from sage.data.formats.layout import DataSettings
+from sage.data.generated import write_instances
 from sage.data.sample import Classes, Dataset, Objects, Sample, Split, mask_column
-from sage.data.shapes import write_shapes
 from sage.data.targets import learnable, object_targets
-from sage.data.warp import MASK_STRIDE, ImageSettings, Warp
+from sage.data.warp import MASK_STRIDE, Warp
 from sage.errors import SageError
 from sage.metrics.coco import coco_metrics
 from sage.ops.boxes import cxcywh_to_xyxy
-from sage.ops.resize import interpolation
-from sage.tasks.base import Task
+from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_objects
-
-_PIXELS_AT_ONCE = 1 << 25
+from sage.tasks.maps import PIXELS_AT_ONCE, picture_logits, stretch
 
 
 class ObjectTask(Task):
-    head_type = "query"
+    reader = staticmethod(coco.read_folder)
+    finds_boxes = True
 
     def __init__(self, masks: bool) -> None:
         self.masks = masks
@@ -36,8 +34,10 @@ class ObjectTask(Task):
         self.kinds = ("mask", "box") if masks else ("box",)
         self.headline = tuple(f"{kind}_{name}" for kind in self.kinds for name in ("ap", "ap50"))
 
-    def read(self, root: Path, classes: Classes | None = None) -> Dataset:
-        dataset = read_dataset(root, classes)
+    def read(
+        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
+    ) -> Dataset:
+        dataset = super().read(root, classes, settings)
         for name, split in dataset.splits.items():
             dataset.notes += self._check_objects(split, f"The {name} split of {root}")
         return dataset
@@ -64,20 +64,19 @@ class ObjectTask(Task):
         ]
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
-        write_shapes(root, train, val, size, (1, 14) if crowded else (2, 6))
+        write_instances(root, train, val, size, crowded)
 
-    def augment(self, settings: ImageSettings, sample: Sample, rng: np.random.Generator) -> Example:
+    def targets(self, sample: Sample, view: Warp, classes: Classes) -> tuple[dict, dict]:
         assert sample.objects is not None
-        image = read_image(sample)
-        warp = Warp.for_training((image.shape[1], image.shape[0]), settings, rng)
-        targets = object_targets(sample.objects, warp, self.masks)
-        return Example(sample, warp, warp.image(image), targets)
+        return object_targets(sample.objects, view, self.masks), {}
 
-    def decode(self, outputs: dict[str, Tensor], warp: Warp, threshold: float) -> Objects:
+    def decode(
+        self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
+    ) -> Objects:
+        warp, outputs = looks[0].view, looks[0].outputs
         box_scores = scores = outputs["scores"]
         if self.masks:
-            width, height = (-(-length // MASK_STRIDE) for length in warp.extent)
-            logits = outputs["masks"][:, :height, :width].float()
+            logits = picture_logits(outputs["masks"], warp)
             scores = box_scores * _mask_quality(logits)
         keep = (scores >= threshold) & (box_scores > 0)
         boxes = cxcywh_to_xyxy(outputs["boxes"][keep]).cpu().numpy() * np.tile(warp.canvas, 2)
@@ -93,7 +92,9 @@ class ObjectTask(Task):
     ) -> dict[str, float]:
         return _score(samples, found, classes, self.kinds)
 
-    def score_files(self, truth: Path, predictions: Path) -> dict[str, float]:
+    def score_files(
+        self, truth: Path, predictions: Path, settings: DataSettings | None = None
+    ) -> dict[str, float]:
         file = coco.CocoFile(truth)
         classes = coco.classes_in([file])
         samples = list(file.samples(classes, Path()))
@@ -116,7 +117,7 @@ class ObjectTask(Task):
 def _score(
     samples: Sequence[Sample], found: Mapping, classes: Classes, kinds: Sequence[str]
 ) -> dict[str, float]:
-    scored = (coco_metrics(samples, found, len(classes), kind) for kind in kinds)
+    scored = (coco_metrics(samples, found, classes, kind) for kind in kinds)
     return {name: value for metrics in scored for name, value in metrics.items()}
 
 
@@ -128,12 +129,9 @@ def _mask_quality(logits: Tensor) -> Tensor:
 
 def _encode_masks(logits: Tensor, warp: Warp) -> list[dict]:
     """Enlarge the picture's logits straight to the original image, a few masks at a time."""
-    columns, rows = (
-        interpolation(shown / MASK_STRIDE, length, logits.device)
-        for shown, length in zip(warp.extent, warp.source, strict=True)
-    )
+    columns, rows = stretch(warp, MASK_STRIDE, logits.device)
     encoded = []
-    step = max(_PIXELS_AT_ONCE // (len(rows) * len(columns)), 1)
+    step = max(PIXELS_AT_ONCE // (len(rows) * len(columns)), 1)
     for start in range(0, len(logits), step):
         transposed = (logits[start : start + step] @ columns.T).mT @ rows.T
         encoded += masks.encode((transposed > 0).cpu().numpy())

@@ -9,7 +9,6 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from sage.data import masks
-from sage.data.formats import read_dataset
 from sage.data.sample import Classes
 from sage.data.targets import learnable
 from sage.engine.cluster.group import Group
@@ -18,6 +17,7 @@ from sage.errors import SageError
 from sage.tasks import get_task
 from tests.helpers import edit_json
 
+read_dataset = get_task("detect").read
 SQUARE = np.zeros((6, 8), np.uint8)
 SQUARE[1:4, 2:5] = 1
 

@@ -16,7 +16,7 @@ from sage.data.targets import object_targets
 from sage.data.warp import ImageSettings, Warp
 from sage.device import select_device
 from sage.tasks import get_task
-from tests.helpers import assert_same, stream_of, tiny_recipe
+from tests.helpers import CLASSES, assert_same, stream_of, tiny_recipe
 
 SIZE = (200, 120)
 TRIANGLE = [np.array([[30.0, 20], [170, 40], [60, 100]])]
@@ -104,7 +104,7 @@ def test_each_epoch_is_a_new_order_of_every_sample(shapes):
 
 def test_an_example_depends_on_its_position_alone(shapes):
     task = get_task("instance")
-    samples, augment = task.read(shapes).splits["train"], partial(task.augment, JITTER)
+    samples, augment = task.read(shapes).splits["train"], partial(task.augment, JITTER, CLASSES)
     (whole,) = Stream(samples, augment, 0, batch=4, micro_batch=4)[3]
     halves = Stream(samples, augment, 0, batch=4, micro_batch=2)
     a, b = next(training_steps(halves, range(3, 5), select_device("cpu"), workers=2))

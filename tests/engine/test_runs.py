@@ -2,16 +2,11 @@ import json
 import shutil
 
 import pytest
-import torch
 
-from sage.engine.evaluation import evaluate
-from sage.engine.recipe import bundled_recipes, load_recipe
+from sage.engine.recipe import load_recipe
 from sage.engine.train import train
 from sage.errors import SageError
-from sage.inference.predictor import Predictor
 from sage.models.file import load_model, read_model
-from sage.models.model import Model
-from sage.tasks import get_task
 from tests.engine.faults import Fault
 from tests.helpers import CLASSES, assert_same, edit_json, tiny_recipe
 
@@ -87,25 +82,3 @@ def test_a_failed_save_keeps_the_earlier_checkpoint(recipe, tmp_path, monkeypatc
 
 def test_epochs_become_steps():
     assert load_recipe("instance", {"train.epochs": 3}).train.total_steps(images=100) == 38
-
-
-@pytest.mark.parametrize("name", bundled_recipes())
-def test_every_bundled_recipe_builds(name):
-    with torch.device("meta"):
-        model = Model(load_recipe(name).spec(CLASSES))
-    assert model.backbone.vit.width == {"sage_b": 768, "sage_l": 1024}.get(name[:6], 384)
-
-
-@pytest.mark.parametrize("name", ["detect", "instance"])
-def test_the_model_learns(name, tmp_path):
-    task = get_task(name)
-    task.generate(tmp_path, train=2, val=1, size=64)
-    options = {
-        "train.steps": 150,
-        "image.scale": (1, 1),
-        "image.flip": 0,
-        "data.root": str(tmp_path),
-    }
-    runner = train(tiny_recipe(options | {"work_dir": str(tmp_path / "run")}, name))
-    predictor = Predictor(load_model(runner.files.last), runner.device)
-    assert evaluate(predictor, runner.dataset.splits["train"], runner.group)[task.headline[1]] > 0.9

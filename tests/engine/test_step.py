@@ -113,7 +113,7 @@ def test_the_model_needs_no_values_and_no_host_tensor(shapes, family):
         autocast = torch.autocast
         patch.setattr(torch, "autocast", lambda _, **options: autocast("cpu", **options))
         state, request = model.begin(batch)
-        terms = model.head.loss(state, request[..., 0].long(), batch, request.new_ones(1))
+        terms = model.head.loss(state, request[..., 0].long(), batch, request.new_ones(2))
     sum(terms.values()).backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torchvision.ops import box_convert, box_iou, generalized_box_iou, sigmoid_focal_loss
 
-WEIGHTS = {"class": 4, "box": 5, "giou": 2, "mask": 5, "dice": 5}
+WEIGHTS = {"class": 4, "box": 5, "overlap": 2, "mask": 5, "dice": 5}
 
 
 def corners(boxes):
@@ -28,7 +28,7 @@ def costs(outputs, batch, shared, image, output, queries, points):
     guesses, truths = outputs.boxes[image, output, queries], batch["boxes"][image, :count]
     total = 4 * (0.25 * (1 - chance) ** 2 * -chance.log() - 0.75 * chance**2 * -(1 - chance).log())
     total += 5 * torch.cdist(guesses, truths, p=1)
-    total -= 2 * generalized_box_iou(corners(guesses), corners(truths))
+    total += 2 * (1 - generalized_box_iou(corners(guesses), corners(truths)))
     for row, query in enumerate(queries if shared else ()):
         logits = shared.features[image] @ outputs.embeddings[image, output, query]
         for slot in range(count):
@@ -79,7 +79,7 @@ def one_set(state, batch, image, output, queries, rows, slots, blend, points):
     terms = Counter()
     terms["class"] = (1 - blend) * focal + blend * varifocal
     terms["box"] = F.l1_loss(guesses, truths, reduction="sum")
-    terms["giou"] = (1 - generalized_box_iou(corners(guesses), corners(truths)).diag()).sum()
+    terms["overlap"] = (1 - generalized_box_iou(corners(guesses), corners(truths)).diag()).sum()
     for query, slot in zip(queries[rows], slots, strict=True) if state.points else ():
         embedding = state.outputs.embeddings[image, output, query]
         mask = state.points.features[image] @ embedding

@@ -44,7 +44,7 @@ def test_batched_loss_equals_the_plain_one(shapes, name, points, progress):
     torch.testing.assert_close(request[1, 2, : len(table), :5], table, atol=1e-3, rtol=1e-4)
 
     solution = torch.from_numpy(model.head.solve(request.numpy(), batch))
-    found = model.head.loss(state, solution, batch, batch["valid"].sum()[None])
+    found = model.head.loss(state, solution, batch, batch["valid"].sum().repeat(2))
     expected = plain_loss.losses(state, batch, seen[0], float(model.head.blend), points)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
     assert_same(*(gradients(model, sum(terms.values())) for terms in (found, expected)), 1e-4)

@@ -5,6 +5,7 @@ import torch
 from sage.data.targets import object_targets
 from sage.data.warp import ImageSettings, Warp
 from sage.tasks import get_task
+from sage.tasks.base import Look
 
 
 @pytest.mark.parametrize("settings", [ImageSettings(size=352), ImageSettings(test_size=(301, 500))])
@@ -16,7 +17,7 @@ def test_training_targets_decode_back_to_their_labels(shapes, settings):
         targets = object_targets(sample.objects, warp, with_masks=True)
         outputs = {name: torch.from_numpy(rows) for name, rows in targets.items()}
         outputs |= {"masks": outputs["masks"] - 127.5, "scores": torch.ones(len(sample.objects))}
-        found[sample.id] = task.decode(outputs, warp, threshold=0.3)
+        found[sample.id] = task.decode([Look(warp, outputs)], sample, dataset.classes, 0.3)
         assert np.sort(found[sample.id].boxes, 0) == pytest.approx(
             np.sort(sample.objects.boxes, 0), abs=0.01
         )

@@ -2,23 +2,30 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from sage.data.formats import coco
+from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes, Dataset, Split
 from sage.errors import SageError
 
+Reader = Callable[[Path, DataSettings, Classes | None], Dataset]
 
-def read_dataset(root: Path, classes: Classes | None = None) -> Dataset:
+
+def read_dataset(
+    reader: Reader, root: Path, settings: DataSettings, classes: Classes | None
+) -> Dataset:
     """Read a folder for training or, given a model's `classes`, for testing that model."""
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
         raise SageError(f"The data folder {root} {problem}. Name the dataset's folder with --data.")
-    dataset = coco.read_folder(root, classes)
-    if classes is None and "train" not in dataset.splits:
-        raise SageError(f"{root} has labels for validation, but none for training.")
+    dataset = reader(root, settings, classes)
+    if "train" not in dataset.splits and (classes is None or "val" not in dataset.splits):
+        raise SageError(f"{root} has no labelled images for training.")
     if "val" not in dataset.splits:
         _hold_out(dataset)
+    if classes is not None:
+        dataset.splits.pop("train", None)
     return dataset
 
 

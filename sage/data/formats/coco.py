@@ -1,7 +1,6 @@
 """COCO JSON: polygons, both run-length forms, crowds and images without objects."""
 
 import gc
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,36 +11,31 @@ from typing import Any
 import numpy as np
 
 from sage.data import masks
+from sage.data.formats.layout import (
+    SPLIT_WORDS,
+    DataSettings,
+    classes_named,
+    into_splits,
+    split_in,
+    words,
+)
 from sage.data.images import upright_size
-from sage.data.sample import Classes, Dataset, Mask, Objects, Sample, Split, mask_column
+from sage.data.sample import Classes, Dataset, Mask, Objects, Sample, mask_column
 from sage.errors import SageError, first_line, some
 from sage.files import read_json
 
-_SPLIT_WORDS = {"train": {"train", "training"}, "val": {"val", "valid", "validation"}}
-_OTHER_LABELS = {"captions", "info", "keypoints", "panoptic", "stuff", "results", "predictions"}
+_KINDS = {"captions", "info", "keypoints", "panoptic", "stuff", "results", "predictions"}
 MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
 
 
-def read_folder(root: Path, classes: Classes | None) -> Dataset:
-    paths = _find_label_files(root)
-    if classes is not None and "val" in paths:
-        paths = {"val": paths["val"]}
-    with _without_garbage_collection():
-        files = {split: CocoFile(path) for split, path in paths.items()}
-        classes = classes or classes_in(list(files.values()))
-        splits = {
-            split: Split(file.samples(classes, _find_image_folder(root, file)))
-            for split, file in files.items()
-        }
-    notes = [note for file in files.values() for note in file.notes()]
-    listed = {name for file in files.values() for name in file.names.values()}
-    if unused := sorted(listed - set(classes.names)):
-        notes.append(f"These categories have no objects and are left out: {some(unused)}.")
-    return Dataset(classes, splits, notes)
-
-
 class CocoFile:
-    """One annotation file. Classes are matched by name, since ids differ between files."""
+    """One annotation file. Classes are matched by name, since ids differ between files.
+
+    The keypoint and panoptic forms are subclasses, which fill in the last five methods.
+    """
+
+    word = "instances"
+    """What such a file usually has in its name."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,14 +44,16 @@ class CocoFile:
         for key in ("images", "categories", "annotations"):
             if not isinstance(content, dict) or not isinstance(content.get(key), list):
                 raise SageError(f"{path} is not a COCO annotation file: it has no '{key}' list.")
+        self.categories = content["categories"]
         with self.reading("a category"):
             self.names = {int(c["id"]): str(c["name"]) for c in content["categories"]}
         with self.reading("an image"):
             self.images = {image_key(image["id"]): image for image in content["images"]}
         with self.reading("an annotation"):
-            self.used = {int(a["category_id"]) for a in content["annotations"]}
+            entries = self.entries(content)
+            self.used = {int(entry["category_id"]) for entry in entries}
             self.annotations = defaultdict(list)
-            for annotation in content["annotations"]:
+            for annotation in entries:
                 self.annotations[image_key(annotation["image_id"])].append(annotation)
         self._check_ids(content)
 
@@ -81,19 +77,18 @@ class CocoFile:
         return [f"{self.path}: {count} {what}." for what, count in self.repairs.items()]
 
     def samples(self, classes: Classes, folder: Path) -> Iterator[Sample]:
+        classes_named((self.names[key] for key in self.used), classes, self.path)
+        self.check(classes)
         position = {name: index for index, name in enumerate(classes.names)}
-        if unknown := sorted({self.names[key] for key in self.used} - position.keys()):
-            raise SageError(
-                f"{self.path} has classes that the model lacks: {some(unknown)}. "
-                f"The model knows {some(classes.names)}."
-            )
         labels = {key: position[self.names[key]] for key in self.used}
         for key, image in self.images.items():
             with self.reading(f"image {key}"):
                 path = folder / file_name(image)
                 size = int(float(image.get("width") or 0)), int(float(image.get("height") or 0))
                 size = size if all(size) else upright_size(path)
-                yield Sample(path, key, size, self._objects(self.annotations[key], labels, size))
+                objects = self._objects(self.annotations[key], labels, size)
+                self.add_to(objects, self.annotations[key], classes)
+                yield Sample(path, key, size, objects, label_map=self.label_map(key))
 
     def _objects(self, entries: list, labels: dict[int, int], size: tuple[int, int]) -> Objects:
         shapes = [self._mask(entry.get("segmentation"), size) for entry in entries]
@@ -119,6 +114,44 @@ class CocoFile:
             yield
         except MALFORMED as error:
             raise SageError(f"{self.path}: {what} is malformed: {explain(error)}.") from None
+
+    def entries(self, content: dict) -> list[dict]:
+        """One for each object."""
+        return content["annotations"]
+
+    def describe(self, classes: Classes) -> Classes:
+        """Add what the categories say beyond their names."""
+        return classes
+
+    def check(self, classes: Classes) -> None:
+        """Raise if that does not agree with these classes."""
+
+    def add_to(self, objects: Objects, entries: list[dict], classes: Classes) -> None:
+        """Fill in the form's own columns."""
+
+    def label_map(self, key: int | str) -> Path | None:
+        return None
+
+
+def read_folder(
+    root: Path, settings: DataSettings, classes: Classes | None, form: type[CocoFile] = CocoFile
+) -> Dataset:
+    paths = _find_label_files(root, settings, form.word)
+    if classes is not None and "val" in paths.values():
+        paths = {path: use for path, use in paths.items() if use == "val"}
+    with _without_garbage_collection():
+        files = {form(path): use for path, use in paths.items()}
+        classes = classes or classes_in(list(files))
+        splits = into_splits(
+            (use, sample)
+            for file, use in files.items()
+            for sample in file.samples(classes, _find_image_folder(root, file))
+        )
+    notes = [note for file in files for note in file.notes()]
+    listed = {name for file in files for name in file.names.values()}
+    if unused := sorted(listed - set(classes.names)):
+        notes.append(f"These categories have no objects and are left out: {some(unused)}.")
+    return Dataset(classes, splits, notes)
 
 
 def explain(error: Exception) -> str:
@@ -177,46 +210,50 @@ def classes_in(files: Sequence[CocoFile]) -> Classes:
     for file in files:
         for key in sorted(file.used):
             ids.setdefault(file.names[key], max(ids.values()) + 1 if key in ids.values() else key)
-    return Classes(tuple(ids), tuple(ids.values()))
+    if not ids:
+        raise SageError(f"{files[0].path} has no objects.")
+    with files[0].reading("a category"):
+        return files[0].describe(Classes(tuple(ids), tuple(ids.values())))
 
 
-def _words(path: Path) -> set[str]:
-    return set(re.findall("[a-z]+", str(path).lower()))
+def _find_label_files(root: Path, settings: DataSettings, word: str) -> dict[Path, str]:
+    """Each file that is needed, with its use: "train" or "val"."""
+    patterns = ("*.[jJ][sS][oO][nN]", "*/*.[jJ][sS][oO][nN]")
+    paths = [p for pattern in patterns for p in sorted(root.glob(pattern)) if p.name[0] != "."]
+    found = {path: {*words(path.relative_to(root))} for path in settings.chosen(root, paths)}
+    fitting = [path for path in found if word in found[path]]
+    fitting = fitting or [path for path in found if not found[path] & _KINDS]
 
-
-def _find_label_files(root: Path) -> dict[str, Path]:
-    found = {
-        path: _words(path.relative_to(root))
-        for pattern in ("*.[jJ][sS][oO][nN]", "*/*.[jJ][sS][oO][nN]")
-        for path in sorted(root.glob(pattern))
-        if not path.name.startswith(".")
-    }
-    found = {path: words for path, words in found.items() if not words & _OTHER_LABELS}
-    by_split = {
-        split: [path for path, words in found.items() if words & names]
-        for split, names in _SPLIT_WORDS.items()
-    }
-    if not by_split["train"]:
-        others = [path for path in found if path not in by_split["val"]]
-        by_split["train"] = [path for path in others if "test" not in found[path]] or (
-            [] if by_split["val"] else others
-        )
+    by_split = defaultdict(list)
+    for path in fitting:
+        by_split[split_in(path.relative_to(root))].append(path)
+    unnamed = by_split.pop(None, [])
+    if "train" not in by_split and (lone := unnamed or ("val" not in by_split and fitting)):
+        by_split["train"] = lone
+    uses = {}
     for split, paths in by_split.items():
+        if split is None or (use := settings.use_of(split)) is None:
+            continue
         if len(paths) > 1:
             names = some([path.relative_to(root) for path in paths])
             raise SageError(f"{root} has several possible {split} labels: {names}. Keep one.")
-    if not any(by_split.values()):
+        uses[paths[0]] = use
+    if not uses:
         raise SageError(
             f"No COCO annotation file was found in {root}. Expected, for example, "
-            "annotations/instances_train.json or train/_annotations.coco.json."
+            f"annotations/{word}_train.json or train/_annotations.coco.json."
         )
-    return {split: paths[0] for split, paths in by_split.items() if paths}
+    return dict(sorted(uses.items(), key=lambda pair: pair[1]))
 
 
 def _find_image_folder(root: Path, file: CocoFile) -> Path:
     """The first of the usual folders that holds the file's first images, or most of them."""
-    split, beside = file.path.stem.rpartition("_")[2], file.path.parent
-    usual = [root / split, root / "images" / split, root / split / "images"]
+    ending, beside = file.path.stem.rpartition("_")[2], file.path.parent
+    spellings = [
+        ending,
+        *(word for word, split in SPLIT_WORDS.items() if split == split_in(ending)),
+    ]
+    usual = [root / f.format(s) for s in spellings for f in ("{}", "images/{}", "{}/images")]
     usual += [beside, beside / "images", root / "images", root]
     with file.reading("an image"):
         names = [file_name(image) for image in list(file.images.values())[:20]]

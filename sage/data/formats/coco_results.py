@@ -10,6 +10,7 @@ import numpy as np
 
 from sage.data import masks
 from sage.data.formats.coco import MALFORMED, CocoFile, explain, image_key, parse_box, parse_mask
+from sage.data.formats.coco_keypoints import parse_keypoints
 from sage.data.sample import Classes, Objects, Sample, mask_column
 from sage.errors import SageError
 from sage.files import read_json
@@ -29,6 +30,10 @@ def to_results(found: Objects, classes: Classes) -> list[dict[str, Any]]:
         if found.masks is not None and found.box_scores is not None:
             entry["box_score"] = round(float(found.box_scores[row]), 6)
             entry["segmentation"] = found.masks[row]
+        if found.keypoints is not None:
+            entry["keypoints"] = found.keypoints[row].round(3).ravel().tolist()
+        if found.corners is not None:
+            entry["polygon"] = found.corners[row].round(2).ravel().tolist()
         entries.append(entry)
     return entries
 
@@ -46,7 +51,7 @@ def read_results(
     images = _ImageIndex(samples)
     labels = {name: index for index, name in enumerate(classes.names)}
     rows = defaultdict(list)
-    fields = {"bbox", "segmentation"}
+    fields = {"bbox", "segmentation", "keypoints"}
     for number, entry in enumerate(entries, 1):
         try:
             sample = images.find(entry)
@@ -55,7 +60,7 @@ def read_results(
                 raise ValueError(f"category {entry['category_id']} is not in {truth.path}")
             fields &= {field for field in fields if entry.get(field)}
             if name in labels:  # a class that the truth lacks has no AP to lower
-                rows[sample.id].append((*_parse(entry, sample), labels[name]))
+                rows[sample.id].append((*_parse(entry, sample, classes), labels[name]))
         except MALFORMED as error:
             raise SageError(f"{path}, entry {number}: {explain(error)}.") from None
     return {key: _objects(found) for key, found in rows.items()}, fields
@@ -83,25 +88,29 @@ class _ImageIndex:
         return found[0]
 
 
-def _parse(entry: dict, sample: Sample) -> tuple:
+def _parse(entry: dict, sample: Sample, classes: Classes) -> tuple:
     assert sample.size is not None
-    mask = parse_mask(entry.get("segmentation"), sample.size)
-    if mask is None or entry.get("bbox"):
+    mask, points = parse_mask(entry.get("segmentation"), sample.size), None
+    if classes.keypoints:
+        points = parse_keypoints(entry["keypoints"], len(classes.keypoints))
+        x, y, width, height = *points[:, :2].min(0), *np.ptp(points[:, :2], axis=0)
+    elif mask is None or entry.get("bbox"):
         x, y, width, height = parse_box(entry["bbox"])
     else:
         (x, y, width, height), _ = masks.box_and_area(mask, sample.size)
     score = float(entry["score"])
     if not isfinite(score):
         raise ValueError(f"the score is {score}")
-    return [x, y, x + width, y + height], mask, score, float(entry.get("box_score", score))
+    return [x, y, x + width, y + height], mask, points, score, float(entry.get("box_score", score))
 
 
 def _objects(rows: list[tuple]) -> Objects:
-    boxes, shapes, scores, box_scores, labels = zip(*rows, strict=True)
+    boxes, shapes, points, scores, box_scores, labels = zip(*rows, strict=True)
     return Objects(
         np.array(boxes),
         np.array(labels),
         mask_column(shapes),
+        keypoints=None if points[0] is None else np.array(points),
         scores=np.array(scores),
         box_scores=np.array(box_scores),
     )

@@ -118,6 +118,11 @@ class LayerAggregation(nn.Module):
         self.logits = nn.Parameter(-((torch.arange(1, count + 1) - centres) ** 2) / 2)
         self.register_buffer("held", self.logits.detach().clone())
 
+    @torch.no_grad()
+    def thaw(self, frozen: Tensor) -> None:
+        """Let the mixture learn again from where it was held."""
+        self.logits.copy_(torch.where(frozen, self.held, self.logits))
+
     def forward(self, layers: list[Tensor], frozen: Tensor) -> Tensor:
         """Mix eight tensors into [4, ...]; once `frozen` is true, the mixture stays as it was."""
         # A zero gradient would not stop AdamW's momentum from moving the parameter.

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from sage.data.batch import Batch
+from sage.data.sample import Classes
 from sage.models.backbone import Features
 from sage.models.noise import Noise
 from sage.settings import Settings
@@ -19,8 +20,10 @@ class Head(nn.Module):
     """
 
     settings_type: ClassVar[type[Settings]]
+    row_names: dict[str, tuple[str, ...]]
+    """For each layer that has a row a class or keypoint, their names. `--init` matches by them."""
 
-    def __init__(self, settings: Any, widths: tuple[int, ...], classes: int) -> None:
+    def __init__(self, settings: Any, widths: tuple[int, ...], classes: Classes) -> None:
         """`widths` are the channels of the backbone's four maps."""
         super().__init__()
 

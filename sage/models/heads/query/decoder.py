@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sage.models.heads.query.positions import sine
+from sage.models.heads.query.classification import Sigmoid, Softmax
+from sage.models.heads.query.geometry import encode, move
 from sage.models.heads.query.settings import QuerySettings
 from sage.models.layers import Block, DeformableAttention, LayerNorm, mlp, zeroed
 from sage.ops.grids import Shapes
@@ -18,7 +19,7 @@ _PRIOR_PROBABILITY = 0.01
 @dataclass
 class Queries:
     content: Tensor  # [B, Q, C]
-    boxes: Tensor  # [B, Q, 4] cxcywh, in fractions of the canvas
+    boxes: Tensor  # [B, Q, 4 or 5], in fractions of the canvas: see geometry.py
     valid: Tensor  # [B, Q] bool
 
 
@@ -29,9 +30,11 @@ class Readout(nn.Module):
         super().__init__()
         width = settings.width
         self.norm = LayerNorm(width)
-        self.classes = nn.Linear(width, classes)
-        nn.init.constant_(self.classes.bias, -math.log(1 / _PRIOR_PROBABILITY - 1))
-        self.box = mlp(width, width, width, 4)
+        self.scoring = Softmax() if settings.softmax else Sigmoid()
+        self.classes = nn.Linear(width, classes + settings.softmax)
+        if not settings.softmax:
+            nn.init.constant_(self.classes.bias, -math.log(1 / _PRIOR_PROBABILITY - 1))
+        self.box = mlp(width, width, width, 5 if settings.rotated else 4)
         zeroed(self.box[-1])
         self.mask = mlp(width, width, width, width) if settings.masks else None
 
@@ -41,15 +44,12 @@ class Readout(nn.Module):
             return self.classes(normed.float())
 
 
-def move(boxes: Tensor, change: Tensor) -> Tensor:
-    """Move boxes in logit space, which keeps them on the canvas."""
-    return (boxes.logit(1e-4) + change).sigmoid()
-
-
 class Decoder(nn.Module):
     def __init__(self, settings: QuerySettings) -> None:
         super().__init__()
-        self.place = mlp(2 * settings.width, settings.width, settings.width)
+        self.place = mlp(
+            (3 if settings.rotated else 2) * settings.width, settings.width, settings.width
+        )
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
 
     def forward(
@@ -94,7 +94,7 @@ class DecoderLayer(Block):
     ) -> tuple[Tensor, Tensor]:
         """Returns the new content and the change to the box. The shared modules are arguments so
         that they are compiled with the layer."""
-        places = place(sine(boxes, content.shape[-1] // 2))
+        places = place(encode(boxes, content.shape[-1] // 2))
         content = self.norms[0](content + self.self_attention(content, places, visible))
         read = self.cross_attention(content + places, boxes, memory, shapes)
         content = self.norms[1](content + read)

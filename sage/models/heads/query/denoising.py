@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from sage.data.batch import Batch
 from sage.models.heads.query.decoder import Queries
+from sage.models.heads.query.geometry import jitter
 from sage.models.heads.query.settings import QuerySettings
 from sage.models.noise import Noise
 from sage.ops.grids import take
@@ -60,7 +61,6 @@ class Denoising(nn.Module):
         one_hot = labels[..., None] == torch.arange(classes, device=labels.device)
         content = (one_hot.float() @ self.labels.weight).float()
 
-        boxes = take(batch["boxes"], copies.objects)
-        reach = torch.cat([boxes[..., 2:] / 2, boxes[..., 2:]], -1)
-        boxes = (boxes + settings.box_noise * (2 * draws[..., 2:] - 1) * reach).clamp(0, 1)
+        amounts = settings.box_noise * (2 * draws[..., 2:] - 1)
+        boxes = jitter(take(batch["boxes"], copies.objects), amounts)
         return Queries(content, boxes, copies.weights > 0), copies

@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sage.data.batch import Batch
+from sage.data.sample import Classes
 from sage.models.backbone import Features
 from sage.models.heads.base import Head
+from sage.models.heads.query.classification import NO_OBJECT_WEIGHT
 from sage.models.heads.query.decoder import Decoder, Queries, Readout
 from sage.models.heads.query.denoising import Copies, Denoising, lay_out, visibility
 from sage.models.heads.query.loss import OVERSAMPLING, PROBES, Losses, Pairs
@@ -17,7 +19,7 @@ from sage.models.heads.query.matcher import Costs
 from sage.models.heads.query.outputs import Outputs
 from sage.models.heads.query.pixel_decoder import PixelDecoder
 from sage.models.heads.query.points import Points, sample_points, spread_points
-from sage.models.heads.query.selection import Selection
+from sage.models.heads.query.selection import LearnedQueries, Selection
 from sage.models.heads.query.settings import QuerySettings
 from sage.models.layers import Scheduled
 from sage.models.noise import Noise
@@ -41,23 +43,29 @@ class QueryHead(Head, Scheduled):
     settings_type = QuerySettings
     blend: Tensor
 
-    def __init__(self, settings: QuerySettings, widths: tuple[int, ...], classes: int) -> None:
+    def __init__(self, settings: QuerySettings, widths: tuple[int, ...], classes: Classes) -> None:
         super().__init__(settings, widths, classes)
         self.settings = settings
         self.pixel_decoder = PixelDecoder(settings, widths)
-        self.selection = Selection(settings)
-        self.denoising = Denoising(settings, classes) if settings.denoising else None
+        self.selection = LearnedQueries(settings) if settings.softmax else Selection(settings)
+        self.denoising = Denoising(settings, len(classes)) if settings.denoising else None
         self.decoder = Decoder(settings)
-        self.readout = Readout(settings, classes)
-        self.costs = Costs(settings.loss)
-        self.losses = Losses(settings.loss)
+        self.readout = Readout(settings, len(classes))
+        self.costs = Costs(settings.loss, self.readout.scoring)
+        self.losses = Losses(settings.loss, self.readout.scoring)
         self.register_buffer("blend", torch.zeros(()), persistent=False)
+        self.row_names = dict.fromkeys(("readout.classes", "denoising.labels"), classes.names)
 
     def set_progress(self, progress: float) -> None:
         self.blend.fill_(self.settings.loss.blend(progress))
 
     def counts(self, batch: Batch) -> list[float]:
-        return [batch["valid"].numpy().sum()]
+        """The objects, and the sum of the class loss's weights."""
+        objects = batch["valid"].numpy().sum()
+        if not self.settings.softmax:
+            return [objects, objects]
+        unmatched = len(batch["valid"]) * self.settings.queries - objects
+        return [objects, objects + NO_OBJECT_WEIGHT * unmatched]
 
     def forward(self, features: Features, batch: Batch, noise: Noise) -> tuple[State, Tensor]:
         memory, shapes, pixels = self.pixel_decoder(features.maps)
@@ -70,15 +78,15 @@ class QueryHead(Head, Scheduled):
         else:
             noisy, copies = self.denoising(batch, noise)
             # The selection's output gets these slots too, to stack with the rest; they weigh 0.
-            tokens, queries = _join(tokens, noisy), _join(queries, noisy)
+            tokens, queries = tokens and _join(tokens, noisy), _join(queries, noisy)
         visible = visibility(F.pad(copies.groups, (count, 0)), queries.valid)
         contents, boxes = self.decoder(queries, visible, memory, shapes, self.readout)
 
-        outputs = self._read(
-            torch.cat([tokens.content[:, None], contents], 1),
-            torch.cat([tokens.boxes[:, None], boxes], 1),
-        )
         first, last = contents[:, 0, :count].detach(), contents[:, -1, :count]
+        if tokens is not None:
+            contents = torch.cat([tokens.content[:, None], contents], 1)
+            boxes = torch.cat([tokens.boxes[:, None], boxes], 1)
+        outputs = self._read(contents, boxes)
         state = State(outputs, valid, copies, 1 - F.cosine_similarity(first, last, dim=-1))
         shared = None
         if pixels is not None:
@@ -106,7 +114,7 @@ class QueryHead(Head, Scheduled):
         def numbers(start: int, stop: int, *leading: int) -> Tensor:
             return torch.arange(start, stop, device=solution.device).expand(*leading, -1)
 
-        decoded = (numbers(0, outputs) > 0)[:, None]
+        decoded = (numbers(0, outputs) >= outputs - 1 - self.settings.decoder_layers)[:, None]
         denoising = copies.weights[:, None] * decoded
         count, total = valid.shape[2], state.outputs.boxes.shape[2]
         pairs = Pairs(
@@ -124,13 +132,15 @@ class QueryHead(Head, Scheduled):
             state.points,
             state.probes,
         )
-        drift = (state.drift.gather(1, chosen[:, -1]) * matched[:, -1]).sum()
-        losses["consistency"] = settings.consistency * self.blend * drift
-        return {name: term / totals[0] for name, term in losses.items()}
+        if not self.settings.softmax:
+            drift = (state.drift.gather(1, chosen[:, -1]) * matched[:, -1]).sum()
+            losses["consistency"] = settings.consistency * self.blend * drift
+        return {name: term / totals[int(name == "class")] for name, term in losses.items()}
 
     def predict(self, features: Features, batch: Batch) -> dict[str, Tensor]:
-        """The best (query, class) pairs: `scores`, `labels`, cxcywh `boxes` in fractions of the
-        canvas and, if the head has masks, `masks`: [B, N, H/4, W/4] logits."""
+        """The best (query, class) pairs: `scores`, `labels`, and `boxes` in fractions of the
+        canvas; or, with `per_query`, every query's `chances`. With either, if the head has masks,
+        `masks`: [B, N, H/4, W/4] logits."""
         memory, shapes, pixels = self.pixel_decoder(features.maps)
         _, queries = self.selection(
             memory, shapes, features.saliency, pixels, batch["extents"], self.readout
@@ -139,13 +149,18 @@ class QueryHead(Head, Scheduled):
         contents, boxes = self.decoder(queries, visible, memory, shapes, self.readout)
         last = self._read(contents[:, -1], boxes[:, -1])
 
-        chances = (last.logits.sigmoid() * queries.valid[..., None]).flatten(1)
-        scores, best = chances.topk(min(self.settings.detections, chances.shape[1]))
-        classes = last.logits.shape[-1]
-        chosen = best // classes
-        found = {"scores": scores, "labels": best % classes, "boxes": take(last.boxes, chosen)}
-        if pixels is not None and last.embeddings is not None:
-            logits = take(last.embeddings, chosen) @ pixels.flatten(1, 2).mT
+        chances = self.readout.scoring.chances(last.logits) * queries.valid[..., None]
+        embeddings = last.embeddings
+        if self.settings.per_query:
+            found = {"chances": chances}
+        else:
+            _, count, classes = chances.shape
+            scores, best = chances.flatten(1).topk(min(self.settings.detections, count * classes))
+            chosen = best // classes
+            found = {"scores": scores, "labels": best % classes, "boxes": take(last.boxes, chosen)}
+            embeddings = None if embeddings is None else take(embeddings, chosen)
+        if pixels is not None and embeddings is not None:
+            logits = embeddings @ pixels.flatten(1, 2).mT
             found["masks"] = logits.unflatten(-1, pixels.shape[1:3])
         return found
 

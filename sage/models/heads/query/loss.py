@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sage.models.heads.query.matcher import FOCAL_ALPHA, dice
+from sage.models.heads.query import geometry
+from sage.models.heads.query.classification import Sigmoid, Softmax
+from sage.models.heads.query.matcher import dice
 from sage.models.heads.query.outputs import Outputs
 from sage.models.heads.query.points import Points
 from sage.models.heads.query.settings import LossSettings
 from sage.models.layers import Block
-from sage.ops.boxes import iou_and_giou
 from sage.ops.grids import take
 
 OVERSAMPLING = 3
@@ -29,9 +30,9 @@ class Pairs:
 
 
 class Losses(Block):
-    def __init__(self, settings: LossSettings) -> None:
+    def __init__(self, settings: LossSettings, scoring: Sigmoid | Softmax) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.scoring = settings, scoring
 
     def forward(
         self,
@@ -47,23 +48,19 @@ class Losses(Block):
         """Weighted sums. `query_weights`, [B, O, Q], is each query's share of the class loss."""
         weights = self.settings
         guesses, truths = take(outputs.boxes, pairs.queries), take(boxes, pairs.objects)[:, None]
-        iou, giou = iou_and_giou(guesses, truths)
-
-        # Every (query, class) is first scored as background; the pairs are then put right.
-        background = (_background(outputs.logits, blend).sum(-1) * query_weights).sum()
-        entries = (
-            pairs.queries * outputs.logits.shape[-1] + labels.gather(1, pairs.objects)[:, None]
-        )
-        hits = outputs.logits.flatten(2).gather(2, entries)
+        distance, overlap = geometry.differences(guesses, truths)
+        iou = geometry.iou(guesses.detach(), truths)
+        labels = labels.gather(1, pairs.objects)[:, None]
+        background, hits = self.scoring.losses(outputs.logits, pairs.queries, labels, iou, blend)
         terms = {
-            "class": weights.classes * (_hit(hits, iou.detach(), blend) - _background(hits, blend)),
-            "box": weights.box * (guesses - truths).abs().sum(-1),
-            "giou": weights.giou * (1 - giou),
+            "class": weights.classes * hits,
+            "box": weights.box * distance,
+            "overlap": weights.overlap * overlap,
         }
         if outputs.embeddings is not None and points is not None and probes is not None:
             terms |= self._masks(take(outputs.embeddings, pairs.queries), pairs, points, probes)
         sums = {name: (term * pairs.weights).sum() for name, term in terms.items()}
-        sums["class"] = sums["class"] + weights.classes * background
+        sums["class"] = sums["class"] + weights.classes * (background * query_weights).sum()
         return sums
 
     def _masks(
@@ -101,7 +98,7 @@ class _MaskSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx, logits: Tensor, targets: Tensor, shares: Tensor):  # type: ignore[no-untyped-def]
         x = logits.float()
-        total = shares.sum(-1)
+        total = shares.sum(-1).clamp(min=1e-6)  # an image may be ignored altogether
         covered = shares * targets
         chances = x.sigmoid()
         ctx.save_for_backward(logits, targets, shares, total)
@@ -122,15 +119,3 @@ class _MaskSums(torch.autograd.Function):
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1)
-
-
-def _background(logits: Tensor, blend: Tensor) -> Tensor:
-    """Focal and varifocal agree in value here; varifocal passes no gradient through the weight."""
-    weight = logits.sigmoid().square()
-    return (1 - FOCAL_ALPHA) * torch.lerp(weight, weight.detach(), blend) * F.softplus(logits)
-
-
-def _hit(logits: Tensor, iou: Tensor, blend: Tensor) -> Tensor:
-    focal = FOCAL_ALPHA * (1 - logits.sigmoid()).square() * F.softplus(-logits)
-    varifocal = iou * (F.softplus(logits) - iou * logits)
-    return torch.lerp(focal, varifocal, blend)

@@ -4,38 +4,30 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sage.models.heads.query.classification import Sigmoid, Softmax
+from sage.models.heads.query.geometry import differences
 from sage.models.heads.query.outputs import Outputs
 from sage.models.heads.query.points import Points
 from sage.models.heads.query.settings import LossSettings
 from sage.models.layers import Block
 from sage.ops.assignment import FORBIDDEN
-from sage.ops.boxes import iou_and_giou
-
-FOCAL_ALPHA = 0.25
 
 
 class Costs(Block):
-    def __init__(self, settings: LossSettings) -> None:
+    def __init__(self, settings: LossSettings, scoring: Sigmoid | Softmax) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.scoring = settings, scoring
 
     def forward(
         self, outputs: Outputs, valid: Tensor, labels: Tensor, boxes: Tensor, points: Points | None
     ) -> Tensor:
         """[B, O, slots, Q] float32. `valid`, [B, Q], marks the queries that may be matched."""
         weights = self.settings
-        logits = outputs.logits.gather(
-            -1, labels[:, None, None].expand(*outputs.boxes.shape[:3], -1)
-        )
-        chance = logits.sigmoid()
-        hit = FOCAL_ALPHA * (1 - chance).square() * F.softplus(-logits)
-        miss = (1 - FOCAL_ALPHA) * chance.square() * F.softplus(logits)
-
-        guesses, truths = outputs.boxes[..., None, :], boxes[:, None, None]
+        distance, overlap = differences(outputs.boxes[..., None, :], boxes[:, None, None])
         costs = (
-            weights.classes * (hit - miss)
-            + weights.box * (guesses - truths).abs().sum(-1)
-            - weights.giou * iou_and_giou(guesses, truths)[1]
+            weights.classes * self.scoring.cost(outputs.logits, labels)
+            + weights.box * distance
+            + weights.overlap * overlap
         )
         if points is not None and outputs.embeddings is not None:
             costs = costs + self._mask_costs(outputs.embeddings, points).view_as(costs)

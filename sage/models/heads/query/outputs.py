@@ -7,10 +7,10 @@ from torch import Tensor
 
 @dataclass
 class Outputs:
-    """The second axis is the selection's output, the initial queries', then each layer's."""
+    """The second axis is the selection's output if any, the initial queries', and each layer's."""
 
     logits: Tensor  # [B, O, Q, classes] float32
-    boxes: Tensor  # [B, O, Q, 4] cxcywh, in fractions of the canvas
+    boxes: Tensor  # [B, O, Q, 4 or 5], in fractions of the canvas
     embeddings: Tensor | None  # [B, O, Q, C], whose products with mask features are mask logits
 
     def queries(self, chosen: slice) -> "Outputs":

@@ -18,7 +18,7 @@ from sage.ops.grids import picture_cells
 class Points:
     features: Tensor  # [B, P, C]
     targets: Tensor  # [B, slots, P] uint8 coverage
-    weights: Tensor  # [B, P]; they sum to 1 in each image, and padding has none
+    weights: Tensor  # [B, P]; they sum to 1 in each image, and padding and ignored cells have none
 
     def logits(self, embeddings: Tensor) -> Tensor:
         """[B, outputs, Q, C] to [B, outputs, Q, P]."""
@@ -33,8 +33,7 @@ def sample_points(pixels: Tensor, batch: Batch, count: int, shift: Tensor) -> Po
     _, height, width, _ = pixels.shape
     if height * width > count:
         return spread_points(pixels, batch, count, shift)
-    picture = picture_cells(batch["extents"], (height, width)).flatten(1)
-    weights = picture / picture.sum(1, keepdim=True)
+    weights = _equal_shares(_scored_cells(batch, (height, width)))
     return Points(pixels.flatten(1, 2), batch["masks"].flatten(2), weights)
 
 
@@ -51,8 +50,18 @@ def spread_points(pixels: Tensor, batch: Batch, count: int, shift: Tensor) -> Po
     return Points(
         features.view(images, count, channels),
         masks.gather(2, cells[:, None].expand(-1, masks.shape[1], -1)),
-        shift.new_full((images, count), 1 / count),
+        _equal_shares(_scored_cells(batch, (height, width)).gather(1, cells)),
     )
+
+
+def _scored_cells(batch: Batch, shape: tuple[int, int]) -> Tensor:
+    """[B, H * W]: those in the picture, less any that its labels mark as unknown."""
+    known = batch.tensors.get("known")
+    return (picture_cells(batch["extents"], shape) if known is None else known).flatten(1).float()
+
+
+def _equal_shares(scored: Tensor) -> Tensor:
+    return scored / scored.sum(1, keepdim=True).clamp(min=1)
 
 
 @constant

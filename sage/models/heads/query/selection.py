@@ -1,15 +1,29 @@
-"""Chooses the memory tokens that become the decoder's queries."""
+"""The decoder's first queries: chosen from the memory's tokens, or learned."""
 
 import torch
 from torch import Tensor, nn
 
-from sage.models.heads.query.decoder import Queries, Readout, move
+from sage.models.heads.query.decoder import Queries, Readout
+from sage.models.heads.query.geometry import move
 from sage.models.heads.query.positions import anchors
 from sage.models.heads.query.settings import QuerySettings
 from sage.models.layers import LayerNorm
 from sage.ops import resize
 from sage.ops.boxes import mask_boxes
 from sage.ops.grids import Shapes, picture_cells, take
+
+
+class LearnedQueries(nn.Module):
+    def __init__(self, settings: QuerySettings) -> None:
+        super().__init__()
+        self.content = nn.Parameter(torch.randn(settings.queries, settings.width))
+        self.boxes = nn.Parameter(torch.randn(settings.queries, 4))
+
+    def forward(self, memory: Tensor, *unused: object) -> tuple[None, Queries]:
+        content, boxes = (
+            t.expand(len(memory), -1, -1) for t in (self.content, self.boxes.sigmoid())
+        )
+        return None, Queries(content, boxes, torch.ones_like(boxes[..., 0], dtype=torch.bool))
 
 
 class Selection(nn.Module):

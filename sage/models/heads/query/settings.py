@@ -12,7 +12,8 @@ class LossSettings(Settings):
 
     classes: NonNegativeFloat = 4.0
     box: NonNegativeFloat = 5.0
-    giou: NonNegativeFloat = 2.0
+    overlap: NonNegativeFloat = 2.0
+    """GIoU or, for rotated boxes, KLD."""
     mask: NonNegativeFloat = 5.0
     dice: NonNegativeFloat = 5.0
     consistency: NonNegativeFloat = 0.1
@@ -31,6 +32,11 @@ class LossSettings(Settings):
 
 class QuerySettings(Settings):
     masks: bool = True
+    rotated: bool = False
+    softmax: bool = False
+    """Learned queries and one softmax over the classes, instead of selection and sigmoids."""
+    per_query: bool = False
+    """Predict every query's classes and mask, instead of the best (query, class) pairs."""
     width: int = Field(default=256, ge=32, le=1024, multiple_of=32)
     heads: int = Field(default=8, ge=1, le=32)
     levels: Literal[3, 5] = 3

@@ -1,0 +1,7 @@
+"""Rotated boxes, fine-tuned on your own folder of DOTA text or DIOR-R XML."""
+
+_base_ = "instance.py"
+
+task = "oriented"
+model = dict(head=dict(detections=300))
+image = dict(scale=(0.8, 1.5), vertical_flip=0.5)

@@ -1,0 +1,147 @@
+"""Top-down pose estimation: one crop an object, from a labelled box or a detector's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from sage.data.crop import Crop, mirror_order
+from sage.data.formats import coco, coco_keypoints, coco_results
+from sage.data.formats.layout import DataSettings
+from sage.data.generated import write_keypoints
+from sage.data.sample import Classes, Dataset, Objects, Sample, Split
+from sage.data.targets import learnable
+from sage.data.warp import ImageSettings
+from sage.errors import SageError
+from sage.metrics.coco import coco_metrics
+from sage.tasks.base import Look, Task
+from sage.tasks.drawing import SURE_KEYPOINT, draw_objects
+
+NMS_SIMILARITY = 0.9
+
+
+class KeypointTask(Task):
+    reader = staticmethod(coco_keypoints.read_folder)
+    head_type = "keypoint"
+    head_settings = {}
+    headline = ("keypoint_ap", "keypoint_ap50")
+    takes_regions = True
+
+    def read(
+        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
+    ) -> Dataset:
+        """A training sample is one object."""
+        dataset = super().read(root, classes, settings)
+        for name, split in dataset.splits.items():
+            if not any(len(_posed(sample)) for sample in split):
+                raise SageError(f"The {name} split of {root} has no labelled keypoints.")
+        if classes is None:
+            posed = ((sample, _posed(sample)) for sample in dataset.splits["train"])
+            dataset.splits["train"] = Split(
+                replace(sample, objects=objects[row : row + 1])
+                for sample, objects in posed
+                for row in range(len(objects))
+            )
+            if mirror_order(dataset.classes.keypoints) is None:
+                dataset.notes.append("No keypoints pair up as left and right, so none is flipped.")
+        return dataset
+
+    def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
+        write_keypoints(root, train, val, size)
+
+    def training_view(
+        self,
+        settings: ImageSettings,
+        classes: Classes,
+        sample: Sample,
+        size: tuple[int, int],
+        rng: np.random.Generator,
+    ) -> Crop:
+        assert sample.objects is not None and sample.objects.keypoints is not None
+        points = sample.objects.keypoints[0]
+        crop = Crop.for_training(
+            sample.objects.boxes[0], points[points[:, 2] > 0, :2], settings, rng
+        )
+        return crop if mirror_order(classes.keypoints) else replace(crop, mirror=False)
+
+    def targets(self, sample: Sample, view: Crop, classes: Classes) -> tuple[dict, dict]:
+        """`keypoints`, [K, 3]: x and y in fractions of the crop, and whether the point counts."""
+        assert sample.objects is not None and sample.objects.keypoints is not None
+        points = sample.objects.keypoints[0]
+        if view.mirror:
+            points = points[mirror_order(classes.keypoints)]
+        places = view.points(points[:, :2] + 0.5) / view.canvas
+        counts = (points[:, 2] > 0) & ((places >= 0) & (places <= 1)).all(1)
+        return {}, {"keypoints": np.column_stack([places, counts]).astype(np.float32)}
+
+    def views(self, settings: ImageSettings, sample: Sample, size: tuple[int, int]) -> list[Crop]:
+        if sample.regions is None and sample.objects is None:
+            sample.regions = Objects(np.array([[0.0, 0, *size]]), np.zeros(1, int))
+        return [Crop.around(box, settings) for box in _regions(sample).boxes]
+
+    def decode(
+        self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
+    ) -> Objects:
+        regions, points = _regions(sample), np.zeros((len(looks), len(classes.keypoints), 3))
+        if looks:
+            points[:] = torch.stack([look.outputs["keypoints"] for look in looks]).cpu().numpy()
+        for pose, look in zip(points, looks, strict=True):
+            pose[:, :2] = look.view.points_back(pose[:, :2] * look.view.canvas) - 0.5
+        points[..., 2] = points[..., 2].clip(0, 1)
+
+        sure = points[..., 2] > SURE_KEYPOINT
+        scores = (points[..., 2] * sure).sum(1) / sure.sum(1).clip(min=1)
+        found = Objects(regions.boxes, regions.labels, keypoints=points, scores=scores)
+        if regions.scores is None:
+            return found
+        # `threshold` has already chosen the detector's boxes, of which several may hold one object.
+        found.scores = scores * regions.scores
+        return _without_repeats(found[np.argsort(-found.scores, kind="stable")], classes)
+
+    def score(
+        self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
+    ) -> dict[str, float]:
+        return coco_metrics(samples, found, classes, "keypoint")
+
+    def score_files(
+        self, truth: Path, predictions: Path, settings: DataSettings | None = None
+    ) -> dict[str, float]:
+        file = coco_keypoints.KeypointFile(truth)
+        classes = coco.classes_in([file])
+        samples = list(file.samples(classes, Path()))
+        found, _ = coco_results.read_results(predictions, file, samples, classes)
+        return self.score(samples, found, classes)
+
+    def results(self, prediction: Objects, classes: Classes) -> list[dict[str, Any]]:
+        return coco_results.to_results(prediction, classes)
+
+    def draw(self, image: np.ndarray, prediction: Objects, classes: Classes) -> Image.Image:
+        return draw_objects(image, prediction, classes)
+
+
+def _posed(sample: Sample) -> Objects:
+    objects = sample.objects
+    assert objects is not None and objects.keypoints is not None
+    keep = learnable(objects, with_masks=False) & (objects.keypoints[..., 2] > 0).any(1)
+    return replace(objects, masks=None)[keep]
+
+
+def _regions(sample: Sample) -> Objects:
+    return _posed(sample) if sample.regions is None else sample.regions
+
+
+def _without_repeats(found: Objects, classes: Classes) -> Objects:
+    """Non-maximum suppression by keypoint similarity, of poses that come best first."""
+    assert found.keypoints is not None
+    points, areas = found.keypoints[..., :2], (found.boxes[:, 2:] - found.boxes[:, :2]).prod(1)
+    spread = (areas[:, None] + areas + 1e-9)[..., None] * np.square(2 * np.array(classes.sigmas))
+    similarity = np.exp(-np.square(points[:, None] - points).sum(-1) / spread).mean(-1)
+    kept: list[int] = []
+    for row in range(len(found)):
+        if not (similarity[row, kept] > NMS_SIMILARITY).any():
+            kept.append(row)
+    return found[kept]

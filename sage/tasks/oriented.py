@@ -1,0 +1,75 @@
+"""Detection of rotated boxes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sage.data.formats import coco_results, rotated, rotated_results
+from sage.data.formats.layout import DataSettings
+from sage.data.generated import write_rotated
+from sage.data.sample import Classes, Dataset, Objects, Sample
+from sage.data.targets import rotated_targets
+from sage.data.warp import ImageSettings, Warp
+from sage.errors import SageError
+from sage.metrics.rotated import rotated_metrics
+from sage.ops.rotated import corners
+from sage.tasks.base import Look, Task
+from sage.tasks.drawing import draw_objects
+
+
+class OrientedTask(Task):
+    reader = staticmethod(rotated.read_folder)
+    head_settings = {"masks": False, "rotated": True}
+    headline = ("rotated_ap50", "rotated_ap75")
+    finds_boxes = True
+
+    def read(
+        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
+    ) -> Dataset:
+        dataset = super().read(root, classes, settings)
+        for name, split in dataset.splits.items():
+            if not any(sample.objects for sample in split):
+                raise SageError(f"The {name} split of {root} has no objects.")
+        return dataset
+
+    def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
+        write_rotated(root, train, val, size, crowded)
+
+    def targets(self, sample: Sample, view: Warp, classes: Classes) -> tuple[dict, dict]:
+        assert sample.objects is not None
+        return rotated_targets(sample.objects, view), {}
+
+    def views(self, settings: ImageSettings, sample: Sample, size: tuple[int, int]) -> list[Warp]:
+        # Always a square: in fractions of any other canvas, angles would be bent.
+        return [Warp.centred(size, settings)]
+
+    def decode(
+        self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
+    ) -> Objects:
+        warp, outputs = looks[0].view, {name: t.cpu() for name, t in looks[0].outputs.items()}
+        points = warp.points_back(corners(outputs["boxes"]).numpy() * warp.canvas)
+        found = rotated.from_corners(points, outputs["labels"].numpy())
+        found.scores = outputs["scores"].numpy()
+        return found[(found.scores >= threshold) & (found.scores > 0)]
+
+    def score(
+        self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
+    ) -> dict[str, float]:
+        return rotated_metrics(samples, found, len(classes))
+
+    def score_files(
+        self, truth: Path, predictions: Path, settings: DataSettings | None = None
+    ) -> dict[str, float]:
+        samples, classes = rotated_results.read_truth(truth, settings or DataSettings())
+        return self.score(
+            samples, rotated_results.read_results(predictions, samples, classes), classes
+        )
+
+    def results(self, prediction: Objects, classes: Classes) -> list[dict[str, Any]]:
+        return coco_results.to_results(prediction, classes)
+
+    def draw(self, image: np.ndarray, prediction: Objects, classes: Classes) -> Image.Image:
+        return draw_objects(image, prediction, classes)

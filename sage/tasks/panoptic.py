@@ -1,0 +1,140 @@
+"""Panoptic segmentation: every pixel gets a class, and every thing's pixels an instance."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from sage.data.formats import coco_panoptic
+from sage.data.formats.label_maps import look_up
+from sage.data.formats.layout import DataSettings
+from sage.data.generated import write_panoptic
+from sage.data.images import in_threads, upright_size
+from sage.data.sample import Classes, Dataset, Sample
+from sage.data.targets import segment_targets
+from sage.data.warp import MASK_STRIDE, Warp
+from sage.errors import SageError, some
+from sage.metrics.panoptic import panoptic_metrics, tally
+from sage.tasks.base import Look, Task
+from sage.tasks.drawing import draw_regions
+from sage.tasks.maps import picture_logits, strips, to_host
+
+LEAST_CHANCE = 0.25
+TEMPERATURE = 0.06
+LEAST_KEPT = 0.8
+
+
+@dataclass
+class Segments:
+    map: np.ndarray  # [H, W] of positions in `labels`; -1 where no segment is
+    labels: np.ndarray
+    scores: np.ndarray
+
+
+class PanopticTask(Task):
+    reader = staticmethod(coco_panoptic.read_folder)
+    head_settings = {"masks": True, "per_query": True}
+    headline = ("pq",)
+
+    def read(
+        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
+    ) -> Dataset:
+        dataset = super().read(root, classes, settings)
+        for split in dataset.splits.values():
+            in_threads(_check_size, [(sample.label_map, sample.size) for sample in split])
+        return dataset
+
+    def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
+        write_panoptic(root, train, val, size, crowded)
+
+    def targets(self, sample: Sample, view: Warp, classes: Classes) -> tuple[dict, dict]:
+        assert sample.objects is not None and sample.objects.crowd is not None
+        segments = _true_segments(sample, view)
+        crowds = np.append(sample.objects.crowd, True)[segments]
+        return segment_targets(np.where(crowds, -1, segments), sample.objects.labels, view)
+
+    def decode(
+        self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
+    ) -> Segments:
+        warp, outputs = looks[0].view, looks[0].outputs
+        sure = outputs["chances"].amax(-1) > LEAST_CHANCE
+        chances, logits = outputs["chances"][sure], picture_logits(outputs["masks"], warp)[sure]
+        if not len(chances):
+            return Segments(np.full(warp.source[::-1], -1), np.zeros(0, int), np.zeros(0))
+        owners, areas = _owners((chances / TEMPERATURE).softmax(-1).amax(-1), logits, warp)
+        scores, labels = (tensor.cpu().numpy() for tensor in chances.max(-1))
+
+        won = np.bincount(owners.ravel() + 1, minlength=len(labels) + 1)[1:]
+        queries = np.flatnonzero((won > 0) & (won >= LEAST_KEPT * areas))
+        queries = queries[np.argsort(-scores[queries], kind="stable")]
+        # The queries of one stuff class become one segment.
+        keys = np.where(np.isin(labels[queries], classes.stuff), -1 - labels[queries], queries)
+        _, firsts, positions = np.unique(keys, return_index=True, return_inverse=True)
+        renumbered = np.full(len(labels) + 1, -1, np.int32)
+        renumbered[queries] = positions
+        return Segments(renumbered[owners], labels[queries[firsts]], scores[queries[firsts]])
+
+    def summarise(self, sample: Sample, prediction: Segments, classes: Classes) -> np.ndarray:
+        assert sample.objects is not None and sample.objects.crowd is not None
+        truth = _true_segments(sample), sample.objects.labels, sample.objects.crowd
+        return tally(*truth, prediction.map, prediction.labels, len(classes))
+
+    def score(
+        self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
+    ) -> dict[str, float]:
+        return panoptic_metrics((found[sample.id] for sample in samples), classes.stuff)
+
+    def results(self, prediction: Segments, classes: Classes) -> list[dict[str, Any]]:
+        areas = np.bincount(prediction.map.ravel() + 1)[1:].tolist()
+        return [
+            {
+                "id": row + 1,
+                "category_id": classes.ids[label],
+                "category_name": classes.names[label],
+                "area": areas[row],
+                "score": round(float(prediction.scores[row]), 6),
+            }
+            for row, label in enumerate(prediction.labels)
+        ]
+
+    def label_map(self, prediction: Segments, classes: Classes) -> Image.Image:
+        return coco_panoptic.segments_image(prediction.map + 1)
+
+    def draw(self, image: np.ndarray, prediction: Segments, classes: Classes) -> Image.Image:
+        return draw_regions(image, prediction.map, [classes.names[k] for k in prediction.labels])
+
+
+def _owners(weights: Tensor, logits: Tensor, warp: Warp) -> tuple[np.ndarray, np.ndarray]:
+    """The query that wins each pixel (-1 outside that one's mask), and the masks' areas."""
+    parts, areas = [], torch.zeros_like(weights, dtype=torch.int64)
+    for strip in strips(logits, warp, MASK_STRIDE):
+        winners = (strip.sigmoid() * weights).argmax(-1, keepdim=True)
+        parts.append(torch.where(strip.gather(-1, winners) > 0, winners, -1)[..., 0])
+        areas += (strip > 0).sum((0, 1))
+    return to_host(parts), areas.cpu().numpy()
+
+
+def _true_segments(sample: Sample, warp: Warp | None = None) -> np.ndarray:
+    """A map of positions in the sample's objects, or -1."""
+    assert sample.label_map and sample.objects is not None and sample.objects.segments is not None
+    ids = coco_panoptic.read_segments(sample.label_map)
+    ids = ids if warp is None else warp.label_map(ids)
+    segments = look_up(ids, sample.objects.segments, np.arange(len(sample.objects)), missing=-1)
+    if len(unlisted := np.unique(ids[(segments < 0) & (ids != 0)])):
+        raise SageError(
+            f"{sample.label_map} has segments that its JSON lacks: {some(unlisted.tolist())}."
+        )
+    return segments
+
+
+def _check_size(pair: tuple) -> None:
+    path, size = pair
+    if (found := upright_size(path)) != size:
+        raise SageError(
+            f"{path} is {found[0]} x {found[1]} px, but its image {size[0]} x {size[1]}."
+        )

@@ -1,0 +1,115 @@
+"""Semantic segmentation. A prediction is an [H, W] map of positions in the class list."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from sage.data.formats import label_maps
+from sage.data.formats.layout import DataSettings
+from sage.data.generated import write_semantic
+from sage.data.images import in_threads
+from sage.data.sample import Classes, Sample
+from sage.data.targets import segment_targets
+from sage.data.warp import MASK_STRIDE, ImageSettings, Warp
+from sage.errors import SageError
+from sage.metrics.pixels import confusion, pixel_metrics
+from sage.ops import resize
+from sage.tasks.base import Look, Task
+from sage.tasks.drawing import draw_regions
+from sage.tasks.maps import picture_logits, strips, to_host
+
+_STRIDE = MASK_STRIDE // 2
+"""Logits are enlarged this far before their sigmoid, which keeps thin things."""
+
+
+class SemanticTask(Task):
+    reader = staticmethod(label_maps.read_folder)
+    head_settings = {"masks": True, "softmax": True, "per_query": True}
+    headline = ("miou", "pixel_accuracy")
+    fits = ("long", "short", "none")
+
+    def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
+        write_semantic(root, train, val, size, crowded)
+
+    def targets(self, sample: Sample, view: Warp, classes: Classes) -> tuple[dict, dict]:
+        assert sample.label_map is not None
+        values = view.label_map(label_maps.read_values(sample.label_map))
+        segments = label_maps.positions(values, classes, sample.label_map)
+        return segment_targets(segments, np.arange(len(classes)), view)
+
+    def views(self, settings: ImageSettings, sample: Sample, size: tuple[int, int]) -> list[Warp]:
+        return Warp.windows(size, settings)
+
+    def decode(
+        self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
+    ) -> np.ndarray:
+        warp = looks[0].view
+        width, height = (-(-length // _STRIDE) for length in warp.scaled)
+        total = looks[0].outputs["chances"].new_zeros(len(classes), height + 1, width + 1)
+        windows = total.new_zeros(total.shape[1:])
+        for look in looks:
+            scores = _class_scores(look)
+            x, y = (start // _STRIDE for start in look.view.crop)
+            total[:, y : y + scores.shape[1], x : x + scores.shape[2]] += scores
+            windows[y : y + scores.shape[1], x : x + scores.shape[2]] += 1
+        mean = (total / windows)[:, :height, :width]
+        return to_host([strip.argmax(-1) for strip in strips(mean, warp, _STRIDE)])
+
+    def summarise(self, sample: Sample, prediction: np.ndarray, classes: Classes) -> Any:
+        assert sample.label_map is not None
+        truth = label_maps.read_values(sample.label_map)
+        return confusion(
+            label_maps.positions(truth, classes, sample.label_map), prediction, len(classes)
+        )
+
+    def score(
+        self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
+    ) -> dict[str, float]:
+        return pixel_metrics(found.values(), len(classes))
+
+    def score_files(
+        self, truth: Path, predictions: Path, settings: DataSettings | None = None
+    ) -> dict[str, float]:
+        """Both are folders of masks, matched by name."""
+        pairs = label_maps.paired_results(truth, predictions)
+        ignore = settings and settings.ignore_index
+        labelled = label_maps.classes_in([label for label, _ in pairs], ignore, {}, truth)
+        # A class that is only predicted counts too, with an IoU of 0.
+        guessed = label_maps.values_in([guess for _, guess in pairs])
+        extra = tuple(sorted(guessed - {*labelled.ids, *labelled.ignored}))
+        classes = replace(
+            labelled, names=(*labelled.names, *map(str, extra)), ids=(*labelled.ids, *extra)
+        )
+
+        def compare(pair: tuple[Path, Path]) -> Any:
+            maps = [label_maps.positions(label_maps.read_values(p), classes, p) for p in pair]
+            if maps[0].shape != maps[1].shape:
+                raise SageError(f"{pair[1]} does not have the size of {pair[0]}.")
+            return confusion(maps[0], maps[1], len(classes))
+
+        return pixel_metrics(in_threads(compare, pairs), len(classes))
+
+    def results(self, prediction: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
+        return [
+            {"category_id": classes.ids[label], "category_name": classes.names[label], "area": area}
+            for label, area in enumerate(np.bincount(prediction.ravel()).tolist())
+            if area
+        ]
+
+    def label_map(self, prediction: np.ndarray, classes: Classes) -> Image.Image:
+        return label_maps.to_image(np.array(classes.ids), prediction)
+
+    def draw(self, image: np.ndarray, prediction: np.ndarray, classes: Classes) -> Image.Image:
+        return draw_regions(image, prediction, classes.names)
+
+
+def _class_scores(look: Look) -> Tensor:
+    """[classes, h, w] at _STRIDE: each query's mask, weighted by its chance of each class."""
+    logits = picture_logits(look.outputs["masks"], look.view).permute(1, 2, 0)[None]
+    masks = resize.bilinear(logits, (2 * logits.shape[1], 2 * logits.shape[2]))[0].sigmoid()
+    return (masks @ look.outputs["chances"]).permute(2, 0, 1)
