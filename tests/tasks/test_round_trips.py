@@ -80,13 +80,13 @@ def test_sliding_windows_join_without_seams(tmp_path, size):
 @given(seeds)
 def test_label_maps_follow_the_pixels(seed):
     values = (
-        np.random.default_rng(0).integers(0, 5, (6, 10)).repeat(20, 0).repeat(20, 1).astype("u1")
+        np.random.default_rng(0).integers(0, 3, (6, 10)).repeat(20, 0).repeat(20, 1).astype("u1")
     )
     settings = ImageSettings(size=96, scale=(0.5, 3), vertical_flip=0.5)
     warp = Warp.for_training((200, 120), settings, np.random.default_rng(seed))
-    picture = warp.image(np.dstack([values * 60] * 3))[: warp.extent[1], : warp.extent[0], 0]
-    pure = picture % 60 == 0
-    assert (warp.label_map(values) * 60 == picture)[pure].mean() > 0.99
+    picture = warp.image(np.eye(3, dtype="u1")[values] * 255)[: warp.extent[1], : warp.extent[0]]
+    clear = picture.max(-1) > 200
+    assert (warp.label_map(values) == picture.argmax(-1))[clear].all()
 
 
 def test_ignored_pixels_are_no_target(tmp_path):
