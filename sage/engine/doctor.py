@@ -69,9 +69,9 @@ def _attention(device: Device) -> str:
     query, key, value = torch.randn(3, 2, 4, 48, 32).to(device.dtype).float()
     visible = (torch.rand(2, 1, 48, 48) < 0.5) | torch.eye(48, dtype=torch.bool)
     expected = (query @ key.mT / 32**0.5).masked_fill(~visible, -math.inf).softmax(-1) @ value
-    inputs = [tensor.to(device.torch) for tensor in (query, key, value, visible)]
+    query, key, value, visible = (t.to(device.torch) for t in (query, key, value, visible))
     with device.autocast():
-        found = F.scaled_dot_product_attention(*inputs[:3], attn_mask=inputs[3])
+        found = F.scaled_dot_product_attention(query, key, value, visible)
     torch.testing.assert_close(found.float().cpu(), expected, atol=0.03, rtol=0)
     return "the fused form agrees with the plain one"
 

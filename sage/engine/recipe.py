@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mmengine.config import Config
+from mmengine.utils import import_modules_from_strings
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 import sage
@@ -160,7 +161,12 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
     if "image.size" in options:  # a recipe's test size suits only its own training size
         options = {"image.test_size": None} | options
     source = f"the recipe {name} or its options"
-    return _with_model_filled_in(parse(Recipe, _apply(values, options), source), source)
+    recipe = parse(Recipe, _apply(values, options), source)
+    try:
+        import_modules_from_strings(**recipe.custom_imports or {"imports": None})
+    except (ImportError, TypeError) as error:
+        raise SageError(f"Bad custom_imports in {source}: {first_line(error)}") from None
+    return _with_model_filled_in(recipe, source)
 
 
 def _with_model_filled_in(recipe: Recipe, source: str) -> Recipe:

@@ -26,7 +26,7 @@ from sage.engine.recipe import Recipe
 from sage.engine.step import Step
 from sage.engine.workdir import WorkDir
 from sage.engine.zero_step import ZeroStep
-from sage.errors import SageError
+from sage.errors import SageError, first_line
 from sage.files import write_json
 from sage.inference.predictor import Predictor
 from sage.models.file import check_fit, load_model, write_model
@@ -169,6 +169,12 @@ class SageRunner(Runner):
     def register_default_hooks(self, hooks: Any = None) -> None:
         if self.group.is_main:
             self.register_hook(ProgressHook(self.recipe.runtime.log_every, self.recipe.train.batch))
+
+    def register_custom_hooks(self, hooks: list[dict]) -> None:
+        try:
+            super().register_custom_hooks(hooks)
+        except (KeyError, TypeError) as error:
+            raise SageError(f"Cannot build the custom_hooks: {first_line(error)}") from None
 
     def dump_config(self) -> None:
         self.group.on_main(lambda: self.files.write_config(self.recipe))

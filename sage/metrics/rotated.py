@@ -22,8 +22,9 @@ def rotated_metrics(
         assert truth is not None and truth.crowd is not None
         wanted += np.bincount(truth.labels[~truth.crowd], minlength=classes)
         if guess is not None and guess.scores is not None:
-            guess = guess[np.argsort(-guess.scores, kind="stable")]
-            rows.append(np.column_stack([guess.labels, guess.scores, *_outcomes(truth, guess)]))
+            order = np.argsort(-guess.scores, kind="stable")
+            outcomes = _outcomes(truth, guess[order])
+            rows.append(np.column_stack([guess.labels[order], guess.scores[order], *outcomes]))
     table = np.concatenate(rows)
     table = table[np.argsort(-table[:, 1], kind="stable")]
     by_class = [

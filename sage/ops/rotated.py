@@ -44,8 +44,8 @@ def rotated_iou(a: Tensor, b: Tensor) -> Tensor:
     # The part of each edge that lies between b's top and bottom.
     start, end = _clamp(y, bottom), _clamp(next_y, bottom)
     rise = torch.where(next_y == y, 1, next_y - y)
-    ends = [torch.lerp(x, next_x, ((height - y) / rise).clamp(0, 1)) for height in (start, end)]
-    overlap = (_mean_clamped(*ends, right) * (end - start)).sum(-1)
+    first, last = (torch.lerp(x, next_x, ((at - y) / rise).clamp(0, 1)) for at in (start, end))
+    overlap = (_mean_clamped(first, last, right) * (end - start)).sum(-1)
     union = a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - overlap
     return (overlap / union.clamp(min=_TINY)).clamp(0, 1)
 

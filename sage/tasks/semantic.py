@@ -77,7 +77,7 @@ class SemanticTask(Task):
     ) -> dict[str, float]:
         """Both are folders of masks, matched by name."""
         pairs = label_maps.paired_results(truth, predictions)
-        ignore = settings and settings.ignore_index
+        ignore = settings.ignore_index if settings else None
         labelled = label_maps.classes_in([label for label, _ in pairs], ignore, {}, truth)
         # A class that is only predicted counts too, with an IoU of 0.
         guessed = label_maps.values_in([guess for _, guess in pairs])

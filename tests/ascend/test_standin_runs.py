@@ -155,7 +155,7 @@ def test_the_benchmark_runs(on_npu):
 def train_with_noise_left_behind(data, work):
     def to(batch, device):
         tensors = {n: t if n == "noise" else t.to(device) for n, t in batch.tensors.items()}
-        return Batch(tensors, batch.samples, batch.warps)
+        return Batch(tensors, batch.paths)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Batch, "to", to)

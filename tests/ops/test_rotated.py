@@ -54,4 +54,6 @@ def test_kld_agrees_with_torchs_gaussians():
 
     for guess, truth in torch.rand(10, 2, 5) + 0.1:
         divergence = kl_divergence(gaussian(truth), gaussian(guess))
-        assert kld_loss(guess, truth) == pytest.approx(1 - 1 / (1 + math.log1p(divergence)), abs=1e-4)
+        assert kld_loss(guess, truth) == pytest.approx(
+            1 - 1 / (1 + math.log1p(divergence)), abs=1e-4
+        )

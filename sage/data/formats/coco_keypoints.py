@@ -37,9 +37,9 @@ class KeypointFile(coco.CocoFile):
         if not skeletons:
             raise SageError(f"{self.path} has no keypoints. For boxes, use the 'detect' recipe.")
         if len(skeletons) > 1:
-            names = some([category["name"] for category in posed])
+            kinds = some([category["name"] for category in posed])
             raise SageError(
-                f"In {self.path}, {names} have different keypoints. Train one model each."
+                f"In {self.path}, {kinds} have different keypoints. Train one model each."
             )
         (names,) = skeletons
         edges = np.array(posed[0].get("skeleton") or [], int).reshape(-1, 2)

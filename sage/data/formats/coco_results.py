@@ -93,7 +93,7 @@ def _parse(entry: dict, sample: Sample, classes: Classes) -> tuple:
     mask, points = parse_mask(entry.get("segmentation"), sample.size), None
     if classes.keypoints:
         points = parse_keypoints(entry["keypoints"], len(classes.keypoints))
-        x, y, width, height = *points[:, :2].min(0), *np.ptp(points[:, :2], axis=0)
+        x, y, width, height = np.append(points[:, :2].min(0), np.ptp(points[:, :2], axis=0))
     elif mask is None or entry.get("bbox"):
         x, y, width, height = parse_box(entry["bbox"])
     else:
