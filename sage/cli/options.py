@@ -2,6 +2,8 @@
 
 import argparse
 import ast
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +92,21 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 
 def add_metrics_file(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, metavar="FILE.json", help="write the metrics here too")
+    parser.add_argument(
+        "--out", type=_metrics_file, metavar="FILE.json", help="write the metrics here too"
+    )
+
+
+def _metrics_file(text: str) -> Path:
+    """A slip of the keyboard must not replace the labels or a model with their score."""
+    path = Path(text)
+    if path.exists():
+        with suppress(OSError, ValueError, AttributeError):
+            content = json.loads(path.read_bytes() or "{}") if path.stat().st_size < 1e6 else None
+            if all(isinstance(value, float) for value in content.values()):  # type: ignore[union-attr]
+                return path
+        raise argparse.ArgumentTypeError(f"{path} exists and is not a metrics file")
+    return path
 
 
 def report_metrics(metrics: dict[str, float], out: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""Score a model on a dataset's validation split."""
+"""Score a model on a dataset's validation split, or another."""
 
 import argparse
 import logging
@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .safetensors file from a run")
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: the run's own dataset")
     parser.add_argument("--recipe", metavar="RECIPE", help="take the dataset from this recipe")
+    parser.add_argument("--split", choices=("train", "val", "test"), help="default: as in training")
     options.add_labels(parser)
     options.add_detector(parser)
     options.add_metrics_file(parser)
@@ -26,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from sage.data.loader import default_workers
     from sage.engine.cluster.group import joined
     from sage.engine.evaluation import evaluate, read_checked, with_detections
-    from sage.engine.train import data_to_test_on
+    from sage.engine.train import usual_data
     from sage.inference.predictor import Predictor
     from sage.inference.regions import Proposer
     from sage.models.file import load_model
@@ -38,12 +39,14 @@ def run(args: argparse.Namespace) -> None:
             workers = default_workers(device, group.on_this_node)
             predictor = Predictor(load_model(args.model), device, workers)
             proposer = args.detector and Proposer(args.detector, predictor, DETECTOR_THRESHOLD)
-            root, settings = data_to_test_on(args.model, args.recipe, args.data)
-        settings = settings.model_copy(update=options.label_options(args))
-        dataset = read_checked(predictor.task, root, group, settings, predictor.model.spec.classes)
+            root, spec = args.data or usual_data(args.model, args.recipe), predictor.model.spec
+        split = args.split or spec.data.score_on
+        settings = spec.data.model_copy(update=options.label_options(args) | {"score_on": split})
+        dataset = read_checked(predictor.task, root, group, settings, spec.classes)
         for note in dataset.notes:
             logger.warning(note)
         samples = dataset.splits["val"]
+        logger.info(f"Scoring {len(samples)} images of {root} (split: {split})")
         metrics = evaluate(
             predictor, with_detections(proposer, samples, group) if proposer else samples, group
         )

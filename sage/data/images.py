@@ -17,7 +17,9 @@ from sage.errors import SageError, first_line, some
 T = TypeVar("T")
 R = TypeVar("R")
 
-SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# Pillow alone cannot open HEIC. It is listed so that such photos get an error, and do not vanish.
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+SUFFIXES |= {".avif", ".heic", ".heif", ".pgm", ".ppm"}
 
 
 def find_files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
@@ -41,16 +43,31 @@ def read_image(sample: Sample) -> np.ndarray:
     with _opened(sample.path) as image:
         if _needs_turning(image, sample):
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):  # `convert` would clip these to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode.startswith(("I", "F")):  # `convert` would clip these
+            image = Image.fromarray(_eight_bits(np.asarray(image)))
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _eight_bits(values: np.ndarray) -> np.ndarray:
+    """Deep files are seldom full: the range is the first of 0-1, 8, 12 and 16 bits that fits."""
+    tops = (1, 255, 4095, 65535) if values.dtype.kind == "f" else (255, 4095, 65535)
+    if not (values.min() >= 0 and values.max() <= tops[-1]):
+        raise ValueError("its values are not all from 0 to 65,535. Save it with 8 or 16 bits.")
+    top = next(top for top in tops if values.max() <= top)
+    return (values * (255 / top)).round().astype(np.uint8)
+
+
+def read_palette(path: Path) -> list[int]:
+    """Red, green and blue for each index; empty unless the image has a palette."""
+    with _opened(path) as image:
+        return (image.getpalette() or []) if image.mode == "P" else []
 
 
 def read_label_map(path: Path) -> np.ndarray:
     """[H, W] of the values as stored: indices, palette entries, or int32 colours as 0xRRGGBB."""
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        values = np.asarray(image)
+        values = np.asarray(image.convert("L") if image.mode == "1" else image)
     if values.ndim == 2:
         return values.astype(np.uint8 if values.itemsize == 1 else np.int64)
     if values.shape[2] < 3:  # grey with alpha

@@ -2,7 +2,7 @@
 
 import signal
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -140,8 +140,8 @@ class _Source(torch.utils.data.Dataset):
             return error  # raised in a worker, it would come back wrapped in a traceback
 
 
-def _in_workers(load: Callable[[int], Any], keys: range, device: Device, workers: int) -> Iterable:
-    return DataLoader(
+def _in_workers(load: Callable[[int], Any], keys: range, device: Device, workers: int) -> Iterator:
+    loader = DataLoader(
         _Source(load),
         batch_size=None,
         sampler=keys,
@@ -150,6 +150,13 @@ def _in_workers(load: Callable[[int], Any], keys: range, device: Device, workers
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # or starting the loader would draw from the global one
     )
+    items: Any = iter(loader)
+    try:
+        yield from items
+    finally:
+        # A traceback can keep them alive until exit, where they would ignore the SIGTERM.
+        if workers > 0:
+            items._shutdown_workers()
 
 
 def _start_worker(index: int) -> None:

@@ -2,7 +2,7 @@
 
 import pickle
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,16 @@ class Objects:
     def __getitem__(self, rows: Any) -> "Objects":
         columns = (getattr(self, column.name) for column in fields(self))
         return Objects(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
+
+    def contents(self) -> Iterator[bytes]:
+        """Everything that is learned from them, for a checksum."""
+        for column in (self.boxes, self.labels, self.corners, self.keypoints, self.crowd):
+            yield b"" if column is None else column.tobytes()
+        for mask in () if self.masks is None else self.masks:
+            if isinstance(mask, dict):
+                yield mask["counts"].encode()
+            else:
+                yield from (polygon.tobytes() for polygon in mask or ())
 
 
 def mask_column(masks: Sequence[Mask | None]) -> np.ndarray:
@@ -73,13 +83,13 @@ class Split(Sequence[Sample]):
 
     def fingerprint(self) -> str:
         """Changes with the images' names and their labels, but not with the folder's place."""
-        checksum = 0
-        for sample in self:
-            checksum = zlib.crc32(sample.path.name.encode(errors="replace"), checksum)
-            checksum = zlib.crc32(str(sample.label).encode(), checksum)
-            if sample.objects is not None:
-                checksum = zlib.crc32(sample.objects.boxes.tobytes(), checksum)
-                checksum = zlib.crc32(sample.objects.labels.tobytes(), checksum)
+        checksum, every = 0, len(self) // 2000 + 1
+        for index, sample in enumerate(self):
+            checksum = zlib.crc32(ascii((sample.path.name, sample.label)).encode(), checksum)
+            for part in () if sample.objects is None else sample.objects.contents():
+                checksum = zlib.crc32(part, checksum)
+            if sample.label_map is not None and index % every == 0:  # reading all would be slow
+                checksum = zlib.crc32(sample.label_map.read_bytes(), checksum)
         return f"{len(self)} images, labels {checksum:08x}"
 
 
@@ -111,3 +121,4 @@ class Dataset:
     classes: Classes
     splits: dict[str, Split]  # "train", "val" or both
     notes: list[str] = field(default_factory=list)  # what was dropped, repaired or decided
+    held_out: tuple[int, ...] = ()  # see `DataSettings.held_out`

@@ -24,6 +24,9 @@ class Recorder(Protocol):
     def record(self, work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
         """Return the tensors that `work` returns, and a function that refills them."""
 
+    def release(self) -> None:
+        """Give back the memory of the recordings, all of which the caller has dropped."""
+
 
 class Device(ABC):
     """One device. The defaults here suit an accelerator that has a `torch.<kind>` module."""

@@ -1,6 +1,8 @@
 """NVIDIA GPUs, and their graph capture."""
 
+import gc
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import torch
@@ -51,11 +53,23 @@ class CudaRecorder:
 
     def record(self, work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
         graph = torch.cuda.CUDAGraph()
-        # The outer context restores the current stream even when a failed capture does not.
-        # "thread_local" lets the loader's pinning thread go on allocating meanwhile.
-        with (
-            torch.cuda.stream(self.stream),
-            torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"),
-        ):
-            result = work()
+        try:
+            # The outer context restores the current stream even when a failed capture does not.
+            # "thread_local" lets the loader's pinning thread go on allocating meanwhile.
+            with (
+                torch.cuda.stream(self.stream),
+                torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"),
+            ):
+                result = work()
+        except Exception:
+            # Up to torch 2.11 at least, a spoiled capture leaves the allocator serving its pool.
+            with suppress(AttributeError, RuntimeError):
+                torch._C._cuda_endAllocateToPool(self.stream.device_index, self.pool)
+                torch._C._cuda_releasePool(self.stream.device_index, self.pool)
+            raise
         return result, graph.replay
+
+    def release(self) -> None:
+        self.pool = torch.cuda.graph_pool_handle()
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sage.data.batch import Batch
-from sage.device import Device
+from sage.device import Device, Recorder
 from sage.engine.cluster.group import Group
 from sage.engine.phases import Phases, Replay
 from sage.engine.recipe import Recipe
@@ -17,6 +17,7 @@ from sage.engine.step import Report, Step
 from sage.engine.updater import Updater
 from sage.errors import first_line
 from sage.models.model import Model
+from sage.ops.constants import pin_constants
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class FastStep(Step):
         if self.recorder is None and runtime.graphs is True:
             logger.warning(f"Running without graphs: a {device.kind} device cannot record them.")
         self._replays: dict[tuple, Replay | None] = {}
+        self._solutions: dict[tuple, Tensor | None] = {}  # from each shape's warm-up
         self._update: Callable[[], None] | None = None
 
     @property
@@ -91,16 +93,29 @@ class FastStep(Step):
                 _, self._update = self.recorder.record(self.updater.update)
 
     def _prepare_for(self, batch: Batch) -> Replay | None:
-        """Compile and record for a new shape. Whatever fails is given up, and the run goes on."""
+        """Compile and record for a shape. Whatever fails is given up, and the run goes on."""
         if self.recorder is not None:
             with self._or_without_graphs(), self._leaving_no_trace():
-                solutions = []
-                self.recorder.warm_up(lambda: solutions.append(self._rehearse(batch)))
-                return Replay(self.phases, self.recorder, batch, solutions[0])
+                if batch.signature not in self._solutions:
+                    self._warm_up(self.recorder, batch)
+                return Replay(self.phases, self.recorder, batch, self._solutions[batch.signature])
         if self.compiled:
             with self._leaving_no_trace():
                 self._rehearse(batch)
         return None
+
+    def _warm_up(self, recorder: Recorder, batch: Batch) -> None:
+        # Graphs hold a step's worth of memory that an eager pass cannot use. So they go first,
+        # and are recorded again, with no warm-up, when their shapes next come.
+        self._drop_graphs(recorder)
+        recorder.warm_up(lambda: self._solutions.update({batch.signature: self._rehearse(batch)}))
+        pin_constants()
+
+    def _drop_graphs(self, recorder: Recorder) -> None:
+        self.device.synchronize()
+        self._replays.clear()
+        self._update = self.phases.pending = None
+        recorder.release()
 
     def _rehearse(self, batch: Batch) -> Tensor | None:
         try:
@@ -127,7 +142,9 @@ class FastStep(Step):
             yield
         except Exception as error:
             logger.warning(f"Running without graphs, since recording failed: {first_line(error)}")
-            self.recorder, self._update, self._replays = None, None, {}
+            recorder, self.recorder = self.recorder, None
+            assert recorder is not None
+            self._drop_graphs(recorder)
 
     def _compile(self) -> None:
         # One class of block is compiled once for each shape that it meets.

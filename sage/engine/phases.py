@@ -10,7 +10,6 @@ from sage.data.batch import Batch
 from sage.device import Device, Recorder
 from sage.engine.updater import Updater
 from sage.models.model import Model
-from sage.ops.constants import live_constants
 
 
 def solve(model: Model, device: Device, request: Tensor | None, batch: Batch) -> Tensor | None:
@@ -27,17 +26,17 @@ class Phases:
         self.model, self.updater, self.device = model, updater, device
         self.totals: Tensor | None = None
         self.loss_names: list[str] = []
-        self._pending: Any = None
+        self.pending: Any = None
 
     def forward(self, batch: Batch) -> Tensor | None:
         batch = batch.to(self.device.torch)
         with self.device.autocast():
             state, request = self.model.begin(batch)
-        self._pending = state, batch
+        self.pending = state, batch
         return request
 
     def backward(self, solution: Tensor | None) -> None:
-        (state, batch), self._pending = self._pending, None
+        (state, batch), self.pending = self.pending, None
         assert self.totals is not None
         if solution is not None:
             solution = solution.to(self.device.torch, non_blocking=True)
@@ -66,7 +65,6 @@ class Replay:
         self.solution = None if solution is None else solution.to(device, copy=True)
         self.request, self._forward = recorder.record(lambda: phases.forward(self.batch))
         _, self._backward = recorder.record(lambda: phases.backward(self.solution))
-        self._constants = live_constants()
 
     def forward(self, batch: Batch) -> Tensor | None:
         for name, tensor in self.batch.tensors.items():

@@ -104,7 +104,7 @@ class Recipe(Settings):
     custom_hooks: list[dict[str, Any]] | None = None
     visualizer: dict[str, Any] | None = None
 
-    def spec(self, classes: Classes) -> ModelSpec:
+    def spec(self, classes: Classes, held_out: tuple[int, ...] = ()) -> ModelSpec:
         return ModelSpec(
             task=self.task,
             size=self.model.size,
@@ -113,6 +113,9 @@ class Recipe(Settings):
             head_type=get_task(self.task).head_type,
             head=self.model.head,
             classes=classes,
+            data=DataSettings(
+                labels=self.data.labels, score_on=self.data.score_on, held_out=held_out
+            ),
         )
 
     @property

@@ -48,7 +48,7 @@ class SageRunner(Runner):
         workers = recipe.runtime.workers
         self.workers = default_workers(device, group.on_this_node) if workers is None else workers
 
-        with group.together():
+        with group.together(), group.patiently():
             saved = self.checkpoints.newest()
             model = self._build_model(saved)
         self.position = Position() if saved is None else saved.position
@@ -78,7 +78,7 @@ class SageRunner(Runner):
         """Only rank 0 fetches the ViT's weights. The step sends them to the others."""
         torch.manual_seed(self.recipe.train.seed)
         pretrained = saved is None and self.group.is_main and self.recipe.vit_weights
-        model = Model(self.recipe.spec(self.dataset.classes), pretrained)
+        model = Model(self.recipe.spec(self.dataset.classes, self.dataset.held_out), pretrained)
         if saved is not None:
             check_fit(self.files.checkpoints, saved.weights, model.state_dict())
             model.load_state_dict(saved.trained_weights)

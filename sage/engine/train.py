@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sage.data.formats.layout import DataSettings
 from sage.engine.cluster.group import Group, joined
 from sage.engine.evaluation import read_checked
 from sage.engine.recipe import Recipe, load_recipe
@@ -32,7 +31,12 @@ def train(recipe: Recipe) -> SageRunner:
         fingerprint = f"{dataset.splits['train'].fingerprint()}, {dataset.classes.fingerprint()}"
         if len(set(group.gather(fingerprint))) > 1:
             raise SageError(f"The nodes do not all have the same data in {root}.")
-        recipe = recipe.changed({"data.root": str(root.resolve()), "data.fingerprint": fingerprint})
+        recipe = recipe.changed(
+            {
+                "data": recipe.data.inside(root).model_dump()
+                | {"root": str(root.resolve()), "fingerprint": fingerprint}
+            }
+        )
 
         with group.together():
             if group.is_main:
@@ -71,17 +75,16 @@ def data_root(recipe: Recipe) -> Path:
     raise SageError("This recipe has no dataset of its own. Name a folder with --data.")
 
 
-def data_to_test_on(model: Path, name: str | None, root: Path | None) -> tuple[Path, DataSettings]:
-    """The given `root`, or the named recipe's dataset, or that of the run that holds the model."""
-    recipes = [] if name is None else [load_recipe(name)]
-    runs = map(WorkDir, model.resolve().parents[:2])
-    recipes += [run.recipe() for run in runs if run.holds_a_run()]
-    for recipe in (recipe for recipe in recipes if recipe.data.root or recipe.data.folder):
-        if root is None or root.resolve() == data_root(recipe).resolve():
-            return data_root(recipe), recipe.data
-    if root is None:
-        raise SageError(f"{model} is not in its run's folder, so name the dataset with --data.")
-    return root, DataSettings() if name is None else recipes[0].data
+def usual_data(model: Path, recipe_name: str | None) -> Path:
+    """The named recipe's dataset or, failing that, the dataset of the run that holds the model."""
+    recipes = [] if recipe_name is None else [load_recipe(recipe_name)]
+    recipes += [
+        run.recipe() for run in map(WorkDir, model.resolve().parents[:2]) if run.holds_a_run()
+    ]
+    for recipe in recipes:
+        if recipe.data.root or recipe.data.folder:
+            return data_root(recipe)
+    raise SageError(f"{model} is not in its run's folder, so name the dataset with --data.")
 
 
 def _check_shared(files: WorkDir, group: Group) -> None:

@@ -16,7 +16,6 @@ _NO_DIFFERENCE = (
     "work_dir",
     "data.root",
     "data.folder",
-    "data.labels",
     "custom_",
     "visualizer",
 )
@@ -62,9 +61,13 @@ class WorkDir:
     def check(self, recipe: Recipe) -> None:
         """Refuse to mix this recipe with what another has left here."""
         if not (self.last.exists() or self.best.exists() or any(self.checkpoints.glob("step_*"))):
-            # Nothing was trained here, but a config that is not ours must not be overwritten.
+            # Nothing was trained here, but a file that is not ours must not be overwritten.
             if self.config.exists():
                 self.recipe()
+            elif self.metrics.exists():
+                raise SageError(
+                    f"{self.metrics} is not from a SAGE run. Choose another --work-dir."
+                )
             return
         if not self.config.exists():
             raise SageError(f"{self.path} holds models but no config. Choose another --work-dir.")

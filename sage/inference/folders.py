@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,10 @@ _MARK = b"Drawn by sage predict"
 def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
     """For each image, where its drawing goes. No two share a file, and no photo is replaced."""
     images = _list_images(inputs, out)
+    if (out / RESULTS).exists():
+        with (out / RESULTS).open("rb") as file:
+            if not re.match(rb'\[\n(\]|\{"image_id": \d+, "file_name")', file.read(128)):
+                raise SageError(f"{out / RESULTS} was not written by SAGE. Choose another --out.")
     # Only a drawing of ours may be replaced: any other picture in `out` is the user's.
     others = [path for path in find_images(out) if not _is_drawing(path)]
     taken = {_place(path) for path in (*images, *others)}

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from sage.data.batch import Batch
+from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes
 from sage.data.warp import ImageSettings
 from sage.models.backbone import Backbone, BackboneSettings, Features
@@ -30,6 +31,8 @@ class ModelSpec(Settings):
     head_type: str
     head: dict[str, Any]
     classes: Classes
+    data: DataSettings = DataSettings()
+    """Which labels and split it was scored on, so that testing takes the same. It has no paths."""
 
     @model_validator(mode="after")
     def _check(self) -> "ModelSpec":

@@ -12,6 +12,7 @@ Builder = TypeVar("Builder", bound=Callable[..., Tensor])
 
 _CAPACITY = 256
 _cache: OrderedDict[tuple, Tensor] = OrderedDict()
+_pinned: dict[tuple, Tensor] = {}
 
 
 def constant(build: Builder) -> Builder:
@@ -25,6 +26,8 @@ def constant(build: Builder) -> Builder:
         if torch.compiler.is_compiling():
             return build(*args)
         key = (build, *args)
+        if key in _pinned:
+            return _pinned[key]
         if key not in _cache:
             with torch.inference_mode(False), torch.no_grad():
                 _cache[key] = build(*args)
@@ -36,6 +39,6 @@ def constant(build: Builder) -> Builder:
     return cast(Builder, lookup)
 
 
-def live_constants() -> list[Tensor]:
-    """Everything cached now. A recorded graph holds on to these, since it reads their memory."""
-    return list(_cache.values())
+def pin_constants() -> None:
+    """Keep for good all that is cached now: a recorded graph will read its memory."""
+    _pinned.update(_cache)

@@ -1,5 +1,6 @@
 """Semantic segmentation. A prediction is an [H, W] map of positions in the class list."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,8 @@ from sage.ops import resize
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_regions
 from sage.tasks.maps import picture_logits, strips, to_host
+
+logger = logging.getLogger(__name__)
 
 _STRIDE = MASK_STRIDE // 2
 """Logits are enlarged this far before their sigmoid, which keeps thin things."""
@@ -78,7 +81,12 @@ class SemanticTask(Task):
         """Both are folders of masks, matched by name."""
         pairs = label_maps.paired_results(truth, predictions)
         ignore = settings.ignore_index if settings else None
-        labelled = label_maps.classes_in([label for label, _ in pairs], ignore, {}, truth)
+        above = [folder / "objectInfo150.txt" for folder in truth.resolve().parents[:2]]
+        labelled = label_maps.ade20k_classes(above if ignore is None else ())
+        labelled = labelled or label_maps.classes_in(
+            [label for label, _ in pairs], ignore, {}, truth
+        )
+        logger.info(label_maps.describe(labelled))
         # A class that is only predicted counts too, with an IoU of 0.
         guessed = label_maps.values_in([guess for _, guess in pairs])
         extra = tuple(sorted(guessed - {*labelled.ids, *labelled.ignored}))

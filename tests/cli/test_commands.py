@@ -61,6 +61,42 @@ def test_predict_never_replaces_a_photo(sage, model_file, tmp_path):
     assert sorted(path.name for path in tmp_path.glob("*.jpg")) == ["a.jpg", "a_2.jpg"]
 
 
+def test_no_command_replaces_a_file_that_is_not_its_own(sage, model_file, shapes, tmp_path):
+    for name in ("predictions.json", "metrics.json"):
+        (tmp_path / name).write_text('{"mine": [1]}')
+    assert (
+        "not written by SAGE" in sage("predict", model_file, shapes / "val", "--out", tmp_path)[1]
+    )
+    assert "not a metrics file" in sage("test", model_file, "--out", tmp_path / "metrics.json")[1]
+    assert "not a metrics file" in sage("test", model_file, "--out", tmp_path)[1]
+    assert (
+        "not from a SAGE run"
+        in sage("train", "instance", "--data", shapes, "--work-dir", tmp_path)[1]
+    )
+    assert read(tmp_path / "metrics.json") == read(tmp_path / "predictions.json") == {"mine": [1]}
+
+
+def test_a_moved_model_is_tested_on_the_split_that_it_was_scored_on(sage, generated, tmp_path):
+    data = shutil.copytree(generated("oriented"), tmp_path / "data")
+    (data / "train").rename(data / "test")
+    options = [
+        "--model",
+        "tiny",
+        "--size",
+        64,
+        "--batch",
+        2,
+        "--steps",
+        1,
+        "--work-dir",
+        tmp_path / "run",
+    ]
+    assert sage("train", "sage_b_dior_r", "--data", data, *options)[0] == 0
+    model = (tmp_path / "run/last.safetensors").rename(tmp_path / "model.safetensors")
+    assert "Scoring 6 images" in sage("test", model, "--data", data)[1]
+    assert "Scoring 3 images" in sage("test", model, "--data", data, "--split", "val")[1]
+
+
 def test_doctor_passes_here_and_notices_a_wrong_operator(sage, monkeypatch):
     status, printed = sage("doctor", "--device", "cpu")
     assert status == 0 and "the loss went from" in printed

@@ -9,6 +9,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from sage.data import masks
+from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes
 from sage.data.targets import learnable
 from sage.engine.cluster.group import Group
@@ -81,7 +82,21 @@ def test_without_a_validation_split_the_same_images_are_always_held_out(folder):
     dataset = read_dataset(folder)
     train, val = ({sample.id for sample in dataset.splits[name]} for name in ("train", "val"))
     assert (len(train), len(val)) == (7, 1) and not train & val and "held out" in dataset.notes[0]
-    assert {sample.id for sample in read_dataset(folder, dataset.classes).splits["val"]} == val
+    again = read_dataset(folder, dataset.classes, DataSettings(held_out=dataset.held_out))
+    assert {sample.id for sample in again.splits["val"]} == val
+    assert len(read_dataset(folder, dataset.classes).splits["val"]) == 8  # new to that model
+
+
+def test_validation_images_are_never_trained_on(folder):
+    shutil.copy(folder / "annotations/instances_train.json", folder / "train/val.json")
+    (folder / "annotations/instances_train.json").rename(folder / "train/everything.json")
+    shutil.rmtree(folder / "annotations")
+    edit_json(
+        folder / "train/val.json",
+        lambda c: c.update(images=c["images"][:1], annotations=c["annotations"][:1]),
+    )
+    dataset = read_dataset(folder / "train")
+    assert len(dataset.splits["train"]) == 7 and "1 images are in both" in dataset.notes[0]
 
 
 def each(key, **values):
@@ -97,6 +112,8 @@ def each(key, **values):
         (each("annotations", category_id=9), "unlisted categories: ids 9"),
         (each("annotations", image_id=99), "unlisted images: ids 99"),
         (each("annotations", bbox=[1, 2, 3]), "not four numbers"),
+        (each("annotations", bbox=[0.1, 0.2, 0.3, 0.4]), "fractions of the image"),
+        (each("annotations", bbox=[40, 40, 60, 60]), "two corners"),
         (each("annotations", iscrowd=1), "has no objects"),
         (each("annotations", segmentation=[]), "Use the 'detect' recipe"),
         (each("annotations", segmentation={"size": [64, 64], "counts": "zzz"}), "run lengths"),

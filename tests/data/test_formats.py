@@ -78,6 +78,56 @@ def test_255_is_the_object_in_a_binary_mask(tmp_path):
     assert (classes.ids, classes.ignored) == ((0, 255), ())
 
 
+def test_colours_stay_apart_from_greys(tmp_path):
+    colours = [[255, 255, 255], [0, 0, 255], [128, 128, 128], [0, 0, 128]]
+    classes = read(
+        "semantic", write(tmp_path, {"images/a.jpg": None, "masks/a.png": colours})
+    ).classes
+    assert classes.names == ("#808080", "#ffffff", "#000080", "#0000ff") and not classes.ignored
+
+
+def test_palettes_that_disagree_are_refused(tmp_path):
+    for stem, palette in (("a", [0, 0, 0, 255, 0, 0]), ("b", [255, 0, 0, 0, 0, 0])):
+        write(tmp_path, {f"images/{stem}.jpg": None, f"masks/{stem}.png": [0, 1, 0]})
+        mask = Image.open(tmp_path / f"masks/{stem}.png").convert("P")
+        mask.putpalette(palette)
+        mask.save(tmp_path / f"masks/{stem}.png")
+    with pytest.raises(SageError, match="different colours"):
+        read("semantic", tmp_path)
+
+
+def test_folders_may_reuse_names_and_lists_tell_them_apart(tmp_path):
+    for site in ("one", "two", "three"):
+        write(tmp_path, {f"images/{site}/7.jpg": None, f"masks/{site}/7.png": [0, 1, 2]})
+    write(tmp_path, {"train.txt": "images/one/7.jpg\ngone", "val.txt": "two/7"})
+    dataset = read("semantic", tmp_path / "images/..")
+    found = [
+        (use, s.path.parent.name, s.label_map.parent.name)
+        for use in ("train", "val")
+        for s in dataset.splits[use]
+    ]
+    assert found == [("train", "one", "one"), ("val", "two", "two")]
+    assert (
+        "name no image: gone" in dataset.notes[0] and "1 images are in no split" in dataset.notes[1]
+    )
+
+
+def test_of_dotas_label_folders_one_rotated_set_is_read(tmp_path):
+    folders = {
+        "labelTxt-v1.0/Task2_gt": "upright",
+        "labelTxt-v1.0/labelTxt": "old",
+        "labelTxt-v1.5": "new",
+    }
+    write(
+        tmp_path, {f"{f}/a.txt": f"gsd:1\n1 2 5 2 5 4 1 4 {name} 0" for f, name in folders.items()}
+    )
+    write(tmp_path, {"images/a.png": None})
+    assert read("oriented", tmp_path).classes.names == ("old",)
+    assert read("oriented", tmp_path, labels=str(tmp_path / "labelTxt-v1.5")).classes.names == (
+        "new",
+    )
+
+
 DIOR_XML = """<annotation><size><width>3</width><height>1</height></size><object><name>dam</name>
 <difficult>1</difficult><robndbox><x_left_top>1</x_left_top><y_left_top>2</y_left_top>
 <x_right_top>5</x_right_top><y_right_top>2</y_right_top><x_right_bottom>5</x_right_bottom>
@@ -131,6 +181,18 @@ def test_class_folders(tmp_path, top):
         ("semantic", {"images/a.jpg": None, "masks/a.jpg": None}, "JPEG changes"),
         ("semantic", {"images/a.jpg": None, "masks/b.png": None}, "have no image: masks/b.png"),
         ("semantic", {"images/a.jpg": None, "masks/a.png": list(range(256))}, "soft edges"),
+        ("semantic", {"images/a.jpg": None, "masks/a.png": [0, 0, 0]}, "one class only"),
+        ("semantic", {"val/img/a.jpg": None, "train/gt/a.png": None}, "have no image"),
+        (
+            "semantic",
+            {"x/a.jpg": None, "x/b.jpg": None, "gt/a.png": [0, 1], "gt/b.png": [0, 255]},
+            "others with 255",
+        ),
+        (
+            "classify",
+            {"training_set/a/1.png": None, "eval/a/1.png": None},
+            "eval beside training_set",
+        ),
         ("oriented", {"a.jpg": None, "a.xml": UPRIGHT_XML}, "No rotated boxes"),
         ("oriented", {"a.jpg": None, "a.xml": DIOR_XML[:-9]}, "Cannot read .*a.xml"),
         (

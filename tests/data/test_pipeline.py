@@ -1,3 +1,4 @@
+import multiprocessing
 from functools import partial
 
 import numpy as np
@@ -87,9 +88,20 @@ def test_images_are_turned_into_the_frame_of_their_labels(tmp_path, suffix):
         assert read_image(Sample(path, 1, size)).shape[:2] == shape
 
 
-def test_sixteen_bit_images_are_scaled_not_clipped(tmp_path):
-    Image.fromarray(np.array([[0, 32768, 65535]], np.uint16)).save(tmp_path / "deep.png")
-    assert read_image(Sample(tmp_path / "deep.png", 1))[0, :, 0].tolist() == [0, 128, 255]
+@pytest.mark.parametrize(
+    ("top", "dtype"), [(65535, "u2"), (4095, "u2"), (255, "u2"), (1, "f4"), (65535, "i4")]
+)
+def test_deep_images_are_scaled_not_clipped(tmp_path, top, dtype):
+    Image.fromarray((np.array([[0, 0.4, 1]]) * top).astype(dtype)).save(tmp_path / "deep.tif")
+    assert read_image(Sample(tmp_path / "deep.tif", 1))[0, :, 0].tolist() == [0, 102, 255]
+
+
+def test_workers_end_with_an_error_in_one_of_them(shapes):
+    stream = Stream(range(4), lambda sample, rng: 1 / 0, 0, 1, 1)
+    before = set(multiprocessing.active_children())
+    with pytest.raises(ZeroDivisionError) as caught:
+        next(training_steps(stream, range(4), select_device("cpu"), workers=1))
+    assert caught.traceback and set(multiprocessing.active_children()) <= before
 
 
 def test_slots_hold_every_object():

@@ -55,13 +55,16 @@ def frozen(tree):
 class RecordingCpu(Cpu):
     def __init__(self):
         super().__init__(precision="fp32")
-        self.replays = 0
+        self.replays = self.releases = 0
 
     def recorder(self):
         return self
 
     def warm_up(self, work):
         work()
+
+    def release(self):
+        self.releases += 1
 
     def record(self, work):
         with Tape() as tape:

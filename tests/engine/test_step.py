@@ -131,7 +131,7 @@ def test_replayed_graphs_equal_eager_steps(shapes, plain_attention, options):
     eager, replayed = tiny_step(recipe), tiny_step(recipe.changed({"runtime.graphs": True}), device)
     assert run(replayed, steps, range(5)) == run(eager, steps, range(5))
     assert_same(state_of(replayed), state_of(eager))
-    assert replayed.path == "graphs" and device.replays == 5 * 2 * 2 + 4
+    assert replayed.path == "graphs" and (device.replays, device.releases) == (5 * 2 * 2 + 3, 2)
 
 
 def test_a_failed_recording_is_logged_and_the_run_goes_on(shapes, caplog):

@@ -185,7 +185,7 @@ def test_annealing_schedules(schedule, expected):
 
 
 def test_aggregation_learns_and_then_freezes():
-    aggregation, layers = parts.LayerAggregation(12), list(torch.randn(8, 5))
+    aggregation, layers = parts.LayerAggregation(12), list(torch.randn(8, 2, 3, 4, 5))
     assert aggregation.layers == [2, 3, 5, 6, 8, 9, 11, 12]
     optimizer, outputs = torch.optim.AdamW(aggregation.parameters(), 0.1), []
     for frozen in (False, False, True, True, True):
@@ -193,5 +193,7 @@ def test_aggregation_learns_and_then_freezes():
         optimizer.zero_grad()
         outputs[-1].sum().backward()
         optimizer.step()
+    start = parts.LayerAggregation(12).logits.softmax(-1)
+    torch.testing.assert_close(outputs[0], torch.tensordot(start, torch.stack(layers), 1))
     assert not outputs[0].equal(outputs[1])
     assert outputs[2].equal(outputs[3]) and outputs[2].equal(outputs[4])

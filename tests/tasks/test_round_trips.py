@@ -1,6 +1,7 @@
 """Labels, made into targets and decoded as if a model had predicted them, come back."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -192,10 +193,10 @@ def test_saved_perfect_results_score_one(sage, generated, tmp_path, name, truth)
     (tmp_path / "results.json").write_text(json.dumps(entries))
     results = tmp_path if label_map else tmp_path / "results.json"
     status, printed = sage("score", name, generated(name) / truth, results)
-    assert status == 0 and set(printed.split()[1::2]) == {"1.0000"}
+    assert status == 0 and set(re.findall(r"\d\.\d{4}", printed)) == {"1.0000"}
 
 
-@pytest.mark.parametrize("ids", [(0, 255), (3, 300), (0, 128, 0x804000)])
+@pytest.mark.parametrize("ids", [(0, 255), (3, 300), (0, 128, 2**24 + 0x000080)])
 def test_a_saved_label_map_has_the_users_values(tmp_path, ids):
     classes, positions = Classes(tuple(map(str, ids)), ids), np.arange(len(ids))[None]
     get_task("semantic").label_map(positions, classes).save(tmp_path / "map.png")

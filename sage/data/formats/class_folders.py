@@ -2,10 +2,20 @@
 
 from pathlib import Path
 
-from sage.data.formats.layout import SPLIT_WORDS, DataSettings, Layout, classes_named, into_splits
+from sage.data.formats.layout import (
+    SPLIT_WORDS,
+    DataSettings,
+    Layout,
+    classes_named,
+    into_splits,
+    split_in,
+    words,
+)
 from sage.data.sample import Classes, Dataset, Sample
 from sage.errors import SageError, some
 from sage.files import read_lines
+
+_FILLERS = {"set", "data", "images", "seg"}  # as in training_set
 
 
 def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
@@ -14,21 +24,22 @@ def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> 
         raise SageError(f"There are no images in {root}.")
     listed = _tiny_imagenet_labels(layout)
     paths = {image: image.relative_to(root).parts[:-1] for image in layout.images}
-    # Folders that hold everything, as unpacking an archive makes, are no classes.
-    depth = 0
-    while classes is None or any(
-        parts[depth:] and parts[depth] not in classes.names for parts in paths.values()
-    ):
-        level = {parts[depth : depth + 1] for parts in paths.values()}
-        if len(level) > 1 or level == {()} or next(iter(level))[0].lower() in SPLIT_WORDS:
-            break
-        depth += 1
+    paths = _without_wrappers(paths, classes)
+    tops = {parts[0] for parts in paths.values() if parts}
+    splits = {
+        top: split_in(top) for top in tops if set(words(top)) - _FILLERS <= SPLIT_WORDS.keys()
+    }
+    splits = {top: split for top, split in splits.items() if split}
+    if splits and (others := sorted(tops - splits.keys())):
+        raise SageError(
+            f"{root} has {some(others)} beside {some(sorted(splits))}, so it is unclear which are "
+            "classes. Name the splits train, val and test, and move other folders away."
+        )
 
     found, loose = [], []
     for image, parts in paths.items():
-        parts, split = parts[depth:], "train"
-        if parts and parts[0].lower() in SPLIT_WORDS:
-            parts, split = parts[1:], SPLIT_WORDS[parts[0].lower()]
+        split = (splits.get(parts[0]) if parts else None) or "train"
+        parts = parts[1:] if splits else parts
         if (use := settings.use_of(split)) is None:
             continue
         if name := listed.get(image) or (parts and parts[0]):
@@ -49,6 +60,15 @@ def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> 
         for use, image, name in found
     )
     return Dataset(classes, into_splits(samples))
+
+
+def _without_wrappers(paths: dict[Path, tuple], classes: Classes | None) -> dict[Path, tuple]:
+    """Folders that hold everything, as unpacking an archive makes, are no classes."""
+    while len(tops := {parts[:1] for parts in paths.values()}) == 1 and (top := tops.pop()):
+        if top[0].lower() in SPLIT_WORDS or (classes is not None and top[0] in classes.names):
+            break
+        paths = {image: parts[1:] for image, parts in paths.items()}
+    return paths
 
 
 def _check_classes(root: Path, found: list[tuple[str, Path, str]]) -> None:

@@ -81,6 +81,7 @@ class CocoFile:
         self.check(classes)
         position = {name: index for index, name in enumerate(classes.names)}
         labels = {key: position[self.names[key]] for key in self.used}
+        reach = [np.zeros((0, 4))]
         for key, image in self.images.items():
             with self.reading(f"image {key}"):
                 path = folder / file_name(image)
@@ -89,6 +90,20 @@ class CocoFile:
                 objects = self._objects(self.annotations[key], labels, size)
                 self.add_to(objects, self.annotations[key], classes)
                 yield Sample(path, key, size, objects, label_map=self.label_map(key))
+            reach.append(np.hstack([objects.boxes[:, 2:], objects.boxes[:, 2:] / size]))
+        self._check_units(np.concatenate(reach))
+
+    def _check_units(self, reach: np.ndarray) -> None:
+        """`reach` is each box's far corner, in pixels and then in fractions of its image."""
+        if len(reach) >= 5 and (reach[:, :2] <= 2).all():
+            problem = "all lie within two pixels, as boxes in fractions of the image do"
+        elif len(reach) >= 5 and (reach[:, 2:] > 1.1).any(1).mean() > 0.3:
+            problem = "often run far past their images, as boxes given by two corners do"
+        else:
+            return
+        raise SageError(
+            f"The boxes in {self.path} {problem}. COCO's are [x, y, width, height] in px."
+        )
 
     def _objects(self, entries: list, labels: dict[int, int], size: tuple[int, int]) -> Objects:
         shapes = [self._mask(entry.get("segmentation"), size) for entry in entries]
@@ -196,7 +211,7 @@ def parse_box(bbox: Any) -> list[float]:
 
 
 def _box_and_area(entry: dict, mask: Mask | None, size: tuple[int, int]) -> list[float]:
-    box, area = entry.get("bbox"), entry.get("area")
+    box, area = entry.get("bbox"), float(entry.get("area") or 0) or None  # some tools write 0
     if mask is not None and (not box or area is None):
         mask_box, mask_area = masks.box_and_area(mask, size)
         box, area = box or mask_box, mask_area if area is None else area
@@ -249,9 +264,10 @@ def _find_label_files(root: Path, settings: DataSettings, word: str) -> dict[Pat
 def _find_image_folder(root: Path, file: CocoFile) -> Path:
     """The first of the usual folders that holds the file's first images, or most of them."""
     ending, beside = file.path.stem.rpartition("_")[2], file.path.parent
+    split = split_in(file.path.relative_to(root))
     spellings = [
         ending,
-        *(word for word, split in SPLIT_WORDS.items() if split == split_in(ending)),
+        *(word for word, name in SPLIT_WORDS.items() if name == split),
     ]
     usual = [root / f.format(s) for s in spellings for f in ("{}", "images/{}", "{}/images")]
     usual += [beside, beside / "images", root / "images", root]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from math import isfinite
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from sage.data import masks
 from sage.data.formats.coco import MALFORMED, CocoFile, explain, image_key, parse_box, parse_mask
 from sage.data.formats.coco_keypoints import parse_keypoints
+from sage.data.formats.layout import label_of, warn_of_unknown
 from sage.data.sample import Classes, Objects, Sample, mask_column
 from sage.errors import SageError
 from sage.files import read_json
@@ -49,8 +51,8 @@ def read_results(
     if not isinstance(entries, list):
         raise SageError(f"{path} is not a COCO results file, which is a list of objects found.")
     images = _ImageIndex(samples)
-    labels = {name: index for index, name in enumerate(classes.names)}
-    rows = defaultdict(list)
+    labels = cache(lambda name: label_of(name, classes))
+    rows, unknown = defaultdict(list), []
     fields = {"bbox", "segmentation", "keypoints"}
     for number, entry in enumerate(entries, 1):
         try:
@@ -59,10 +61,13 @@ def read_results(
             if name is None:
                 raise ValueError(f"category {entry['category_id']} is not in {truth.path}")
             fields &= {field for field in fields if entry.get(field)}
-            if name in labels:  # a class that the truth lacks has no AP to lower
-                rows[sample.id].append((*_parse(entry, sample, classes), labels[name]))
+            if (label := labels(name)) is None:
+                unknown.append(name)
+            else:
+                rows[sample.id].append((*_parse(entry, sample, classes), label))
         except MALFORMED as error:
             raise SageError(f"{path}, entry {number}: {explain(error)}.") from None
+    warn_of_unknown(unknown, path)
     return {key: _objects(found) for key, found in rows.items()}, fields
 
 

@@ -1,14 +1,21 @@
 """Semantic segmentation: index masks in paired folders, in lists, and as ADE20K ships them."""
 
-import os
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
 
 from sage.data.formats.layout import LABEL_ENDING, DataSettings, Layout, into_splits
-from sage.data.images import SUFFIXES, find_images, in_threads, read_label_map, upright_size
+from sage.data.images import (
+    SUFFIXES,
+    find_images,
+    in_threads,
+    read_label_map,
+    read_palette,
+    upright_size,
+)
 from sage.data.sample import Classes, Dataset, Sample
 from sage.errors import SageError, some
 from sage.files import read_lines
@@ -19,6 +26,7 @@ _MASK_FOLDER = re.compile(
 )
 _LOSSY = (".jpg", ".jpeg")
 _GREY = 0x010101
+_COLOUR = 1 << 24  # added to a colour, so that blue is not taken for the grey of the same number
 
 
 def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
@@ -28,13 +36,14 @@ def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> 
     if lossy := [mask.name for mask in masks if mask.suffix.lower() in _LOSSY]:
         raise SageError(f"JPEG changes a mask's values: {some(lossy)}. Export the masks as PNG.")
 
-    classes = classes or _ade20k_classes(layout)
+    classes = classes or ade20k_classes(layout.files)
     if classes is None:
         classes = classes_in(masks, settings.ignore_index, _names(layout), root)
-        layout.notes.append(
-            f"The masks' values {some(classes.ids, limit=20)} are classes; "
-            f"ignored: {some(classes.ignored) or 'none'} (see --ignore-index)."
-        )
+        if len(classes) < 2:
+            raise SageError(
+                f"The masks in {root} have one class only, which leaves nothing to learn."
+            )
+        layout.notes.append(describe(classes))
     elif settings.ignore_index not in (None, *classes.ignored):
         raise SageError(
             f"--ignore-index is {settings.ignore_index}, but these classes come with their own: "
@@ -51,7 +60,7 @@ def read_values(path: Path) -> np.ndarray:
     """As `read_label_map`, but a grey that was saved as RGB is its level."""
     values = read_label_map(path)
     if values.dtype == np.int32:
-        return np.where(values % _GREY == 0, values // _GREY, values)
+        return np.where(values % _GREY == 0, values // _GREY, values + _COLOUR)
     return values
 
 
@@ -81,9 +90,17 @@ def look_up(values: np.ndarray, keys: np.ndarray, results: np.ndarray, missing: 
 
 def classes_in(masks: list[Path], ignore: int | None, names: dict[int, str], root: Path) -> Classes:
     """Every value that the masks use."""
-    found = values_in(masks)
-    # In a mask of 0 and 255, the 255 is the object.
-    ignored = (ignore,) if ignore is not None else () if found <= {0, 255} else (255,)
+    by_file = in_threads(_distinct_values, masks)
+    _check_palettes(masks, by_file)
+    found = set().union(*by_file)
+    coloured = max(found) >= _COLOUR
+    # Among colours 255 is white, and in a mask of 0 and 255 it is the object.
+    ignored = (ignore,) if ignore is not None else () if coloured or found <= {0, 255} else (255,)
+    if ignore is None and found == {0, 1, 255} and not any({1, 255} <= {*v} for v in by_file):
+        raise SageError(
+            f"Some masks in {root} mark objects with 1 and others with 255. Save them alike or, "
+            "if 255 means unknown, give --ignore-index 255."
+        )
     ids = sorted(found - {*ignored})
     if len(ids) > MOST_CLASSES or (len(ids) > 200 and not names and ids[-1] < 256 and 255 in found):
         raise SageError(
@@ -92,8 +109,34 @@ def classes_in(masks: list[Path], ignore: int | None, names: dict[int, str], roo
         )
     if not ids:
         raise SageError(f"Every pixel of the masks in {root} is ignored.")
-    labels = (names.get(key, str(key) if key < 65536 else f"#{key:06x}") for key in ids)
-    return Classes(tuple(labels), tuple(ids), ignored)
+    spell = (
+        (lambda key: f"#{_as_colour(key):06x}")
+        if coloured
+        else lambda key: names.get(key, str(key))
+    )
+    return Classes(tuple(map(spell, ids)), tuple(ids), ignored)
+
+
+def describe(classes: Classes) -> str:
+    return (
+        f"The masks' classes are {some(classes.names, limit=20)}; "
+        f"ignored values: {some(classes.ignored) or 'none'} (see --ignore-index)."
+    )
+
+
+def _check_palettes(masks: list[Path], by_file: list[dict[int, tuple]]) -> None:
+    first: dict[int, tuple[tuple, Path]] = {}
+    for path, values in zip(masks, by_file, strict=True):
+        for value, colour in values.items():
+            if colour and (seen := first.setdefault(value, (colour, path)))[0] != colour:
+                raise SageError(
+                    f"{seen[1]} and {path} give index {value} different colours, so it is unclear "
+                    "which is the class. Save the masks as RGB, or with one palette."
+                )
+
+
+def _as_colour(key: int) -> int:
+    return key - _COLOUR if key >= _COLOUR else key * _GREY
 
 
 def values_in(masks: list[Path]) -> set[int]:
@@ -104,7 +147,7 @@ def to_image(ids: np.ndarray, positions: np.ndarray) -> Image.Image:
     """The inverse of `read_values` and `positions`."""
     if ids.max() < 65536:
         return Image.fromarray(ids.astype(np.uint8 if ids.max() < 256 else np.uint16)[positions])
-    colours = np.where(ids < 256, ids * _GREY, ids)
+    colours = np.array([_as_colour(key) for key in ids])
     return Image.fromarray(
         np.stack([colours >> 16, colours >> 8, colours], -1).astype(np.uint8)[positions]
     )
@@ -124,10 +167,13 @@ def paired_results(truth: Path, predictions: Path) -> list[tuple[Path, Path]]:
     return [(path, guesses[name]) for name, path in labels.items()]
 
 
-def _distinct_values(path: Path) -> set[int]:
+def _distinct_values(path: Path) -> dict[int, tuple]:
+    """Each with its palette colour, if it has one."""
     values = read_values(path).ravel()
     # Masks are long runs of one value, so only the ends of runs need sorting.
-    return {int(values[0]), *np.unique(values[1:][values[1:] != values[:-1]]).tolist()}
+    distinct = {int(values[0]), *np.unique(values[1:][values[1:] != values[:-1]]).tolist()}
+    palette = read_palette(path)
+    return {value: tuple(palette[3 * value : 3 * value + 3]) for value in distinct}
 
 
 def _listed_pairs(layout: Layout) -> list[tuple[str | None, Path, Path]]:
@@ -149,7 +195,7 @@ def _find_listed(entry: str, source: Path, root: Path) -> Path:
     parts = PurePosixPath(entry.replace("\\", "/").lstrip("/")).parts
     for start in range(max(len(parts) - 1, 1)):
         for folder in (source.parent, root):
-            if (path := Path(os.path.normpath(folder.joinpath(*parts[start:])))).is_file():
+            if (path := folder.joinpath(*parts[start:])).is_file():
                 return path
     raise SageError(f"{source} lists {entry}, which does not exist.")
 
@@ -157,7 +203,7 @@ def _find_listed(entry: str, source: Path, root: Path) -> Path:
 def _paired_folders(layout: Layout) -> list[tuple[str | None, Path, Path]]:
     named = layout.settings.chosen(layout.root, layout.images) if layout.settings.labels else []
     marked = {i for i in layout.images if _MASK_FOLDER.search(str(layout.folder_of(i)).lower())}
-    masks = named or layout.one_labelling(sorted(marked))
+    masks = named or sorted(marked)
     others = {*masks, *marked}
     photos = [i for i in layout.images if i not in others and "SegmentationObject" not in i.parts]
     if not masks or not photos:
@@ -174,8 +220,8 @@ def _names(layout: Layout) -> dict[int, str]:
     return dict(enumerate(read_lines(path))) if path.exists() else {}
 
 
-def _ade20k_classes(layout: Layout) -> Classes | None:
-    path = next((path for path in layout.files if path.name == "objectInfo150.txt"), None)
+def ade20k_classes(files: Iterable[Path]) -> Classes | None:
+    path = next((p for p in files if p.name == "objectInfo150.txt" and p.exists()), None)
     if path is None:
         return None
     rows = [line.split(None, 4) for line in read_lines(path)[1:]]

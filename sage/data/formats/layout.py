@@ -1,8 +1,10 @@
 """What readers share: which split a file is in, and which image a label file belongs to."""
 
+import logging
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -34,23 +36,28 @@ class DataSettings(Settings):
     score_on: SplitName = "val"
     fingerprint: str | None = None
     """Filled in by the run, so that it is not resumed on other data."""
+    held_out: tuple[int, ...] = ()
+    """In a model file: checksums of the images held out for want of a validation split."""
 
     def use_of(self, split: str) -> str | None:
         """What one of the folder's splits is for: "train", "val" or nothing."""
         return "val" if split == self.score_on else "train" if split in self.train_on else None
 
+    def inside(self, root: Path) -> "DataSettings":
+        """With `labels` as a path from the dataset's folder, if it was given from here."""
+        place, real = Path(self.labels or root).resolve(), root.resolve()
+        if self.labels and place.exists() and place.is_relative_to(real):
+            return self.model_copy(update={"labels": str(place.relative_to(real))})
+        return self
+
     def chosen(self, root: Path, files: Sequence[Path]) -> list[Path]:
-        """The files at or below `labels`, which may be given from the folder or from here."""
+        """The files at or below `labels`, which may be a name that each split's folder has."""
         if self.labels is None:
             return list(files)
-        for place in (root / self.labels, Path(self.labels)):
-            if place.exists() and (real := place.resolve()).is_relative_to(root.resolve()):
-                wanted = real.relative_to(root.resolve()).parts
-                return [f for f in files if _contains(f.relative_to(root).parts, wanted)]
-        wanted = Path(self.labels).parts  # a name that each split's folder has, such as labelTxt
+        wanted = Path(self.inside(root).labels or "").parts
         if found := [f for f in files if _contains(f.relative_to(root).parts, wanted)]:
             return found
-        raise SageError(f"There are no labels at '{self.labels}' in {root}.")
+        raise SageError(f"There are no labels at '{self.labels}' in {root}. Choose with --labels.")
 
 
 def _contains(parts: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
@@ -94,70 +101,104 @@ class Layout:
         return {path: SPLIT_WORDS[path.stem.lower()] for path in preferred or found}
 
     @cached_property
-    def _listed(self) -> dict[str, SplitName]:
-        listed = {}
+    def _listed(self) -> dict[Path, SplitName]:
+        """The split of each image that a list names, by its name or by the end of its path."""
+        listed: dict[Path, SplitName] = {}
+        lost = []
         for path, split in self.lists.items():
             for line in read_lines(path):
-                for entry in (line, line.split()[0]):
-                    name = PurePosixPath(entry.replace("\\", "/"))
-                    listed[name.stem if name.suffix.lower() in SUFFIXES else name.name] = split
+                images = self._named(line) or self._named(line.split()[0])
+                lost += [] if images or not self.settings.use_of(split) else [line]
+                for image in images:  # validation wins, so that it is never trained on
+                    if self.settings.use_of(listed.get(image, "")) != "val":
+                        listed[image] = split
+        if lost:
+            self.notes.append(f"{len(lost)} entries of the lists name no image: {some(lost)}.")
         return listed
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        by_stem = defaultdict(list)
+        for image in self.images:
+            by_stem[image.stem].append(image)
+        return dict(by_stem)
+
+    def _named(self, entry: str) -> list[Path]:
+        name = PurePosixPath(entry.replace("\\", "/"))
+        images = self._by_stem.get(name.stem if name.suffix.lower() in SUFFIXES else name.name, [])
+        folders = name.parts[:-1]
+        for start in range(len(folders)):
+            if closer := [
+                i for i in images if i.parts[start - len(name.parts) : -1] == folders[start:]
+            ]:
+                return closer
+        return images
 
     def use_of(self, image: Path) -> str | None:
         """From its folder's name, or else from the lists. Without either, it is for training."""
-        split = split_in(self.folder_of(image))
-        if split is None:
-            split = self._listed.get(
-                image.stem, None if "train" in self.lists.values() else "train"
-            )
+        split = self._split_of(image)
         return split and self.settings.use_of(split)
 
-    def one_labelling(self, files: Sequence[Path]) -> list[Path]:
-        """Where the same images are labelled twice, the first set or the one that was asked for."""
-        sets = defaultdict(list)
-        for path in self.settings.chosen(self.root, files):
-            sets[tuple(w for w in words(self.folder_of(path)) if w not in SPLIT_WORDS)].append(path)
-        first, *others = sets.values() or [[]]
-        stems = {path.stem for path in first}
-        rivals = [paths for paths in others if any(path.stem in stems for path in paths)]
-        if rivals:
-            names = some([self.folder_of(paths[0]) for paths in rivals])
-            self.notes.append(
-                f"{self.root} has more than one set of labels. Reading {self.folder_of(first[0])}, "
-                f"not {names}; choose with --labels."
-            )
-        return first + [path for paths in others if paths not in rivals for path in paths]
+    def _split_of(self, image: Path) -> SplitName | None:
+        unlisted: SplitName | None = None if "train" in self.lists.values() else "train"
+        return split_in(self.folder_of(image)) or self._listed.get(image, unlisted)
 
     def pair(self, labels: Sequence[Path], images: Sequence[Path]) -> list[tuple[Path, Path]]:
-        """(image, label file), matched by name. Images that are left out are counted in a note."""
-        by_stem = defaultdict(list)
-        for image in images:
-            by_stem[image.stem].append(image)
-        pairs, lost = [], []
-        for label in labels:
-            found = by_stem.get(label.stem) or by_stem.get(LABEL_ENDING.sub("", label.stem))
-            if found:
-                pairs.append((self._nearest(label, found), label))
-            else:
-                lost.append(label.relative_to(self.root))
-        if lost:
-            raise SageError(f"{len(lost)} label files in {self.root} have no image: {some(lost)}.")
-        paired = {image for image, _ in pairs}
-        if bare := [i.name for i in images if i not in paired and self.use_of(i)]:
-            self.notes.append(
-                f"{len(bare)} images have no label file and are left out: {some(bare)}."
-            )
-        return [(image, label) for image, label in pairs if self.use_of(image)]
+        """The (image, label file) pairs that are used, matched by name. Notes say what is not."""
+        allowed = set(images)
 
-    def _nearest(self, label: Path, images: list[Path]) -> Path:
+        def image_of(label: Path) -> Path | None:
+            stems = label.stem, LABEL_ENDING.sub("", label.stem)
+            found = ([i for i in self._by_stem.get(stem, []) if i in allowed] for stem in stems)
+            return self._nearest(label, next(found) or next(found))
+
+        paired = self.one_labelling(labels, image_of)
+        left_out = {
+            "have no label file": [i.name for i in images if i not in paired and self.use_of(i)],
+            "are in no split's list": [i.name for i in paired if self._split_of(i) is None],
+        }
+        for reason, names in left_out.items():
+            if names:
+                self.notes.append(f"{len(names)} images {reason} and are left out: {some(names)}.")
+        return [(image, label) for image, label in paired.items() if self.use_of(image)]
+
+    def one_labelling(
+        self, labels: Sequence[Path], subject: Callable[[Path], Path | None]
+    ) -> dict[Path, Path]:
+        """Each subject's label file. Of two folders that label the same one, the first is read."""
+        sets = defaultdict(list)
+        for path in self.settings.chosen(self.root, labels):
+            sets[_without_split(self.folder_of(path))].append(path)
+        chosen: dict[Path, Path] = {}
+        for key in sorted(sets, key=lambda key: bool(_UPRIGHT_COPY.search("".join(key)))):
+            subjects = {label: subject(label) for label in sets[key]}
+            if rival := next((chosen[s] for s in subjects.values() if s in chosen), None):
+                self.notes.append(
+                    f"{self.root} has more than one set of labels. "
+                    f"Reading {self.folder_of(rival)}, not {self.folder_of(sets[key][0])}; "
+                    "choose with --labels."
+                )
+                continue
+            if lost := [p.relative_to(self.root) for p, found in subjects.items() if not found]:
+                raise SageError(
+                    f"{len(lost)} label files in {self.root} have no image: {some(lost)}."
+                )
+            for label, found in subjects.items():
+                if found and (other := chosen.setdefault(found, label)) != label:
+                    raise SageError(f"{other} and {label} label the same image. Keep one of them.")
+        return chosen
+
+    def _nearest(self, label: Path, images: list[Path]) -> Path | None:
         """Of images with one name, the one whose folders are most like the label file's."""
-        if len(images) == 1:
-            return images[0]
         folder = self.folder_of(label)
+        if split := split_in(folder):
+            images = [i for i in images if split_in(self.folder_of(i)) in (split, None)]
+        if len(images) < 2:
+            return images[0] if images else None
 
         def likeness(image: Path) -> tuple[bool, int]:
             other = self.folder_of(image)
-            return split_in(other) == split_in(folder), len({*other.parts} & {*folder.parts})
+            return split_in(other) == split, len({*other.parts} & {*folder.parts})
 
         best, second = sorted(images, key=likeness, reverse=True)[:2]
         if likeness(best) == likeness(second):
@@ -165,15 +206,38 @@ class Layout:
         return best
 
     def sample_id(self, image: Path) -> str:
-        return image.relative_to(self.root).as_posix()
+        return os.path.relpath(image, self.root)
 
 
+@cache
+def _without_split(folder: Path) -> tuple[str, ...]:
+    return tuple(
+        w for w in re.findall(r"[^\W\d_]+|\d+", str(folder).lower()) if w not in SPLIT_WORDS
+    )
+
+
+_UPRIGHT_COPY = re.compile("task2|hbb|reclabel")  # DOTA ships these beside the rotated labels
 LABEL_ENDING = re.compile(r"[-_](mask|masks|gt|label|labels|seg|L)$")
 
 
 @cache
 def _relative(folder: Path, root: Path) -> Path:
     return folder.relative_to(root)
+
+
+def label_of(name: str, classes: Classes) -> int | None:
+    """A result's class, whatever its case."""
+    if name in classes.names:
+        return classes.names.index(name)
+    return next((i for i, n in enumerate(classes.names) if n.casefold() == name.casefold()), None)
+
+
+def warn_of_unknown(names: Sequence[str], path: Path) -> None:
+    if names:
+        logging.getLogger(__name__).warning(
+            f"{path}: {len(names)} results are not scored, since the labels have no objects of "
+            f"their classes: {some(sorted(set(names)))}."
+        )
 
 
 def into_splits(samples: Iterable[tuple[str | None, Sample]]) -> dict[str, Split]:

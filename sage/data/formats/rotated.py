@@ -27,7 +27,7 @@ class Labelled(NamedTuple):
 
 def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
     layout = Layout(root, settings)
-    labels = layout.one_labelling(label_files(layout))
+    labels = label_files(layout)
     if not labels:
         raise SageError(
             f"No rotated boxes were found in {root}. Expected DOTA text files, or XML files "
@@ -60,7 +60,7 @@ def _looks_rotated(path: Path) -> bool:
     start = path.read_bytes()[:4096].replace(b"\0", b"")
     if path.suffix.lower() == ".xml":
         return b"<robndbox" in start or b"<rotated_bndbox" in start
-    lines = [line.replace(b",", b" ").split() for line in start.splitlines()[:-1] or [start]]
+    lines = [line.replace(b",", b" ").split() for line in start.splitlines()]
     return any(len(f) > 8 and not _is_number(f[8]) and all(map(_is_number, f[1:8])) for f in lines)
 
 

@@ -8,19 +8,20 @@ import numpy as np
 
 from sage.data.formats import read_dataset, rotated
 from sage.data.formats.coco import MALFORMED, explain
-from sage.data.formats.layout import DataSettings, Layout, classes_named
+from sage.data.formats.layout import DataSettings, Layout, classes_named, label_of, warn_of_unknown
 from sage.data.sample import Classes, Objects, Sample
 from sage.errors import SageError
 from sage.files import read_json, read_lines
 
 
 def read_truth(folder: Path, settings: DataSettings) -> tuple[Sequence[Sample], Classes]:
-    """A dataset's validation split or, from a folder of label files alone, all of them."""
+    """A dataset's validation split or, from a folder that has none, all of its label files."""
     layout = Layout(folder, settings)
-    if layout.images or not folder.is_dir():
+    if not folder.is_dir() or any(layout.use_of(image) == "val" for image in layout.images):
         dataset = read_dataset(rotated.read_folder, folder, settings, None)
         return dataset.splits["val"], dataset.classes
-    files = {p: rotated.read_file(p)[0] for p in layout.one_labelling(rotated.label_files(layout))}
+    labels = layout.one_labelling(rotated.label_files(layout), lambda label: Path(label.stem))
+    files = {path: rotated.read_file(path)[0] for path in labels.values()}
     classes = classes_named((row.name for rows in files.values() for row in rows), None, folder)
     return [
         Sample(p, str(p), None, rotated.objects(rows, classes)) for p, rows in files.items()
@@ -34,17 +35,20 @@ def read_results(
     ids = {sample.path.stem: sample.id for sample in samples}
     if len(ids) < len(samples):
         raise SageError("Some labelled images share a name, so results cannot be matched to them.")
-    rows = defaultdict(list)
+    rows, unknown = defaultdict(list), []
     try:
         for stem, name, *numbers in _dota_rows(path) if path.is_dir() else _json_rows(path):
             if stem not in ids:
                 raise ValueError(f"{stem} is not one of the labelled images")
             if len(numbers) != 9 or not np.isfinite(values := np.array(numbers, float)).all():
                 raise ValueError(f"a result for {stem} is not a score and eight coordinates")
-            if name in classes.names:  # a class that the truth lacks has no AP to lower
-                rows[ids[stem]].append([classes.names.index(name), *values])
+            if (label := label_of(name, classes)) is None:
+                unknown.append(name)
+            else:
+                rows[ids[stem]].append([label, *values])
     except MALFORMED as error:
         raise SageError(f"{path}: {explain(error)}.") from None
+    warn_of_unknown(unknown, path)
     found = {}
     for key, table in zip(rows, map(np.array, rows.values()), strict=True):
         found[key] = rotated.from_corners(table[:, 2:].reshape(-1, 4, 2), table[:, 0].astype(int))

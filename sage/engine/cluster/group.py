@@ -45,6 +45,17 @@ class Group:
         if self.watchdog is not None:
             self.watchdog.progress()
 
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        """For work that shows no progress and may be slow, such as a download."""
+        if (watchdog := self.watchdog) is not None:
+            watchdog.patient = True
+        try:
+            yield
+        finally:
+            if watchdog is not None:
+                watchdog.patient = False
+
     def add_up(self, tensor: Tensor) -> None:
         """Sum a device tensor over the ranks, in place."""
         if self.connected:

@@ -31,6 +31,7 @@ class Watchdog:
         self.address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         self.store = TCPStore(*self.address, timeout=timedelta(seconds=self.dead_after))
         self.collectives, self.progressed = 0, time.monotonic()
+        self.patient = False
         self._seen: dict[int, tuple[Any, float]] = {}
         self._stop = threading.Event()
         self._write_note()
@@ -84,6 +85,8 @@ class Watchdog:
         return None
 
     def _write_note(self) -> None:
+        if self.patient:
+            self.progress()
         idle = time.monotonic() - self.progressed
         note = {"host": socket.gethostname(), "collectives": self.collectives, "idle": idle}
         self.store.set(f"sage/{self.rank}", json.dumps(note))

@@ -124,10 +124,14 @@ class LayerAggregation(nn.Module):
         self.logits.copy_(torch.where(frozen, self.held, self.logits))
 
     def forward(self, layers: list[Tensor], frozen: Tensor) -> Tensor:
-        """Mix eight tensors into [4, ...]; once `frozen` is true, the mixture stays as it was."""
+        """Mix eight maps into four; once `frozen` is true, the mixture stays as it was."""
         # A zero gradient would not stop AdamW's momentum from moving the parameter.
         logits = torch.where(frozen, self.held, self.logits)
         if self.training:
             self.held.copy_(logits.detach())
-        stacked = torch.stack(layers)
-        return (logits.softmax(-1) @ stacked.flatten(1)).unflatten(1, stacked.shape[1:])
+        # One product for each row of each map: as a single one, the weights' gradient would be a
+        # 4 x 8 result summed over millions of terms, which leaves most of a GPU idle.
+        images, height, width, _ = layers[0].shape
+        rows = torch.stack(layers, 2).flatten(3).flatten(0, 1)
+        mixed = torch.bmm(logits.softmax(-1).expand(len(rows), -1, -1), rows)
+        return mixed.view(images, height, SCALES, width, -1).movedim(2, 0)

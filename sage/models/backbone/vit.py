@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
 from pydantic import Field, field_validator
@@ -24,7 +23,7 @@ _NAME = re.compile(r"vit_(tiny|small|base|large|huge|giant)\w*_dinov[23]\w*(\.\w
 
 
 def is_vit_name(name: str) -> bool:
-    return bool(_NAME.fullmatch(name)) and timm.is_model(name)
+    return bool(_NAME.fullmatch(name))
 
 
 class VitSettings(Settings):
@@ -128,6 +127,10 @@ def _rotary_table(rope: nn.Module, grid: tuple[int, int], device: torch.device) 
 
 
 def _create(settings: VitSettings, weights: bool | Path) -> Any:
+    import timm  # takes seconds, which the launcher and `sage score` can do without
+
+    if not timm.is_model(settings.name):
+        raise SageError(f"timm {timm.__version__} has no ViT called {settings.name}.")
     options: dict = {"num_classes": 0}
     if settings.width:
         options |= {"embed_dim": settings.width, "num_heads": settings.width // 32}
