@@ -10,10 +10,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from sage import __version__
-from sage.cli import bench, demo, doctor, predict, score, test, train
+from sage.cli import bench, demo, doctor, generate, predict, score, test, train
 from sage.errors import SageError, first_line
 
-COMMANDS = (demo, train, test, predict, score, bench, doctor)
+COMMANDS = (demo, train, test, predict, score, bench, doctor, generate)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(console)
     try:
-        import_module("sage.device")  # it prepares the environment that torch starts in
+        if args.run is not score.run:  # which may need no torch at all
+            import_module("sage.device")  # it prepares the environment that torch starts in
         args.run(args)
     except KeyboardInterrupt:
         return 130

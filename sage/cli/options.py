@@ -56,6 +56,12 @@ def add_detector(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_crf(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--crf", action="store_const", const={"crf": True}, help="for pdfnet: refine with CRFbp"
+    )
+
+
 def add_recipe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "recipe", metavar="RECIPE", help="a config file, or a name such as instance"
@@ -111,6 +117,6 @@ def _metrics_file(text: str) -> Path:
 
 def report_metrics(metrics: dict[str, float], out: Path | None) -> None:
     for name, value in metrics.items():
-        print(f"{name:<16}{value:.4f}")
+        print(f"{name:<20}{value:.4f}")
     if out is not None:
         write_json(out, metrics)

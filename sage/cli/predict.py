@@ -20,7 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SCORE",
         help="the lowest score kept (default: %(default)s); use 0 for results to be scored",
     )
+    parser.add_argument("--explain", action="store_true", help="draw the model's inner maps too")
+    parser.add_argument(
+        "--labels", type=Path, metavar="DIR", help="for ospc: masks to mark faults by"
+    )
     options.add_detector(parser)
+    options.add_crf(parser)
     options.add_device(parser)
 
 
@@ -35,7 +40,9 @@ def run(args: argparse.Namespace) -> None:
     from sage.models.file import load_model
 
     plan, device = plan_drawings(args.inputs, args.out), select_device(args.device)
-    predictor = Predictor(load_model(args.model), device)
+    predictor = Predictor(load_model(args.model, args.crf), device)
     proposer = args.detector and Proposer(args.detector, predictor, args.threshold)
-    if failed := predict_files(predictor, plan, args.out, args.threshold, proposer):
+    if failed := predict_files(
+        predictor, plan, args.out, args.threshold, proposer, args.labels, args.explain
+    ):
         raise SageError(f"{failed} of {len(plan)} images could not be read.")

@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=("train", "val", "test"), help="default: as in training")
     options.add_labels(parser)
     options.add_detector(parser)
+    options.add_crf(parser)
     options.add_metrics_file(parser)
     options.add_device(parser)
     cluster.add_arguments(parser)
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     with joined(args.device) as (device, group):
         with group.together():
             workers = default_workers(device, group.on_this_node)
-            predictor = Predictor(load_model(args.model), device, workers)
+            predictor = Predictor(load_model(args.model, args.crf), device, workers)
             proposer = args.detector and Proposer(args.detector, predictor, DETECTOR_THRESHOLD)
             root, spec = args.data or usual_data(args.model, args.recipe), predictor.model.spec
         split = args.split or spec.data.score_on

@@ -1,8 +1,9 @@
-"""A crop around one object, for top-down pose estimation."""
+"""A view that can turn: a crop around one object, or a whole image stretched to a square."""
 
 import re
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -19,10 +20,11 @@ class Crop:
     """Points are continuous, with (0, 0) at an image's corner, so the way back is exact."""
 
     centre: tuple[float, float]
-    zoom: float
+    zoom: Any  # one number, or one for x and one for y
     canvas: tuple[int, int]
     degrees: float = 0.0
     mirror: bool = False
+    reflect: bool = False  # whether what lies outside the image is its reflection, or padding
 
     @classmethod
     def around(cls, box: np.ndarray, settings: ImageSettings) -> "Crop":
@@ -50,6 +52,20 @@ class Crop:
         degrees = settings.rotation * np.clip(rng.normal(), -2, 2) * (rng.random() < _ROTATED_SHARE)
         return cls(plain.centre, zoom, plain.canvas, degrees, rng.random() < settings.flip)
 
+    @classmethod
+    def stretched(
+        cls, size: tuple[int, int], settings: ImageSettings, rng: np.random.Generator | None = None
+    ) -> "Crop":
+        """The whole image on a square canvas; with `rng`, scaled, shifted, turned and flipped."""
+        canvas, middle = (settings.size, settings.size), np.divide(size, 2)
+        zoom = np.divide(canvas, size)
+        if rng is None:
+            return cls(tuple(middle), zoom, canvas, reflect=True)
+        scale = rng.uniform(min(settings.scale), max(settings.scale))
+        centre = middle * (1 + rng.uniform(-1, 1, 2) * abs(1 - 1 / scale))
+        degrees = rng.uniform(-1, 1) * settings.rotation * (rng.random() < 0.5)
+        return cls(tuple(centre), zoom * scale, canvas, degrees, rng.random() < settings.flip, True)
+
     @property
     def extent(self) -> tuple[int, int]:
         return self.canvas
@@ -66,7 +82,7 @@ class Crop:
         return (points - np.divide(self.canvas, 2)) @ np.linalg.inv(self._linear).T + self.centre
 
     def image(self, image: np.ndarray) -> np.ndarray:
-        block = max(min(int(1 / self.zoom), *image.shape[:2]), 1)
+        block = max(min(int(1 / np.max(self.zoom)), *image.shape[:2]), 1)
         if block > 1:  # bilinear sampling would skip pixels
             height, width = image.shape[0] // block, image.shape[1] // block
             whole = image[: height * block, : width * block]
@@ -74,7 +90,10 @@ class Crop:
         # OpenCV puts (0, 0) at the centre of the first pixel, not at its corner.
         offset = self.points(np.full(2, block / 2)) - 0.5
         matrix = np.column_stack([self._linear * block, offset])
-        return cv2.warpAffine(image, matrix, self.canvas, borderValue=PADDING_COLOUR)
+        border = cv2.BORDER_REFLECT if self.reflect else cv2.BORDER_CONSTANT
+        return cv2.warpAffine(
+            image, matrix, self.canvas, borderMode=border, borderValue=PADDING_COLOUR
+        )
 
 
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")

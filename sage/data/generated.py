@@ -1,4 +1,4 @@
-"""Datasets of shapes in each task's own format, for the demo, benchmarks and tests."""
+"""Synthetic datasets in each task's own format, for the demo, benchmarks and tests."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sage.data import masks
+from sage.data import boards, masks
 from sage.data.formats.coco_panoptic import segments_image
 from sage.data.shapes import Scene, draw_scene
 from sage.files import write_json
@@ -66,6 +66,21 @@ def write_semantic(root: Path, train: int, val: int, size: int, crowded: bool = 
     (root / "classes.txt").write_text("\n".join(["background", *NAMES]))
 
 
+def write_salient(root: Path, train: int, val: int, size: int) -> None:
+    for split, _, name, scene in _scenes(
+        train, val, size, lambda rng, key: rng.choice(NAMES, 2).tolist()
+    ):
+        _save(Image.fromarray(scene.picture), root / "images" / split / name)
+        _save(Image.fromarray((scene.owner > 0) * np.uint8(255)), root / "masks" / split / name)
+
+
+def write_boards(root: Path, train: int, val: int, size: int) -> None:
+    for split, _, name, rng in _numbered(train, val):
+        for folder, array in zip(("images", "masks"), boards.draw_board(rng, size), strict=True):
+            _save(Image.fromarray(array), root / folder / split / name)
+    (root / "classes.txt").write_text("\n".join(boards.NAMES))
+
+
 def write_rotated(root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
     for split, _, name, scene in _scenes(train, val, size, _several(crowded, ("bar", "square"))):
         _save(Image.fromarray(scene.picture), root / split / "images" / name)
@@ -90,10 +105,14 @@ def _several(crowded: bool, names: Sequence[str] = NAMES) -> Kinds:
 
 def _scenes(train: int, val: int, size: int, kinds: Kinds) -> Iterator[tuple[str, int, str, Scene]]:
     """Each image's split, id, file name and scene."""
+    for split, key, name, rng in _numbered(train, val):
+        yield split, key, name, draw_scene(rng, size, kinds(rng, key))
+
+
+def _numbered(train: int, val: int) -> Iterator[tuple[str, int, str, np.random.Generator]]:
     for seed, (split, count) in enumerate({"train": train, "val": val}.items()):
         for key in range(1, count + 1):
-            rng = np.random.default_rng([seed, key])
-            yield split, key, f"{split}_{key:05}.png", draw_scene(rng, size, kinds(rng, key))
+            yield split, key, f"{split}_{key:05}.png", np.random.default_rng([seed, key])
 
 
 def _shape(scene: Scene, number: int) -> dict:

@@ -88,7 +88,8 @@ def jitter_colours(image: np.ndarray, amount: float, rng: np.random.Generator) -
 
 def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Threads hide the latency of a network disk, and decoders release the interpreter."""
-    runs = (items[start : start + 64] for start in range(0, len(items), 64))
+    length = min(len(items) // 8 + 1, 64)
+    runs = (items[start : start + length] for start in range(0, len(items), length))
     with ThreadPoolExecutor(4) as pool:
         return [result for run in pool.map(lambda r: list(map(work, r)), runs) for result in run]
 

@@ -48,6 +48,9 @@ class Stream:
         """This rank's share of a step."""
         return range(step * self.batch + self.rank, (step + 1) * self.batch, self.ranks)
 
+    def epoch(self, step: int) -> int:
+        return step * self.batch // len(self.samples)
+
     def index(self, position: int) -> int:
         epoch, offset = divmod(position, len(self.samples))
         return int(_order(self.seed, epoch, len(self.samples))[offset])

@@ -29,9 +29,9 @@ class ImageSettings(Settings):
     colour: Fraction = 0.0
     """How far brightness, contrast and saturation are jittered."""
     aspect: float = Field(default=0.75, ge=0.25, le=4)
-    """Keypoints only, like the next two: a crop is `size` high and this many times as wide."""
+    """Keypoints only, like `half_body`: a crop is `size` high and this many times as wide."""
     rotation: float = Field(default=40, ge=0, le=180)
-    """The deviation of a crop's angle, in degrees."""
+    """Degrees: the deviation of a keypoint crop's angle, or the most a salient image turns."""
     half_body: Fraction = 0.3
     test_size: tuple[PositiveInt, PositiveInt] | None = None
     """The most that the short and the long side measure in testing; None fits into `size`."""

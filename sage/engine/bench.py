@@ -32,9 +32,9 @@ def bench(recipe: Recipe, repeats: int) -> dict[str, Any]:
     device = select_device(recipe.runtime.device, recipe.runtime.precision)
     steps, classes = _load_steps(recipe, device)
     torch.manual_seed(recipe.train.seed)
-    spec = recipe.spec(
-        replace(classes, names=tuple(map(str, range(CLASSES))), ids=tuple(range(CLASSES)))
-    )
+    if get_task(recipe.task).head_type == "query":
+        classes = replace(classes, names=tuple(map(str, range(CLASSES))), ids=tuple(range(CLASSES)))
+    spec = recipe.spec(classes)
     length = recipe.train.total_steps(images=118_000)
     step = FastStep(Model(spec), recipe, device, Group(), length)
 

@@ -10,7 +10,7 @@ from sage.data.sample import Classes, Dataset, Sample
 from sage.engine.cluster.group import Group
 from sage.inference.predictor import Predictor
 from sage.inference.regions import Proposer
-from sage.tasks import Task
+from sage.tasks.base import Task
 
 
 def read_checked(

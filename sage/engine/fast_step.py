@@ -63,6 +63,7 @@ class FastStep(Step):
                 self._replays[batch.signature] = self._prepare_for(batch)
             self.phases.run(batch, self._replays[batch.signature])
             self.group.progress()
+        self.model.head.settle(self.group.add_up)
         self.group.add_up(self.updater.sums)
         self._apply()
         collect = self.device.read_later(self.updater.report)

@@ -74,6 +74,13 @@ class TrainLoop(BaseLoop):
 
     def _step(self, batches: list[Batch], timing: Timing) -> None:
         runner, step = self.runner, self.iter
+        schedule, stream = runner.recipe.schedule, self.dataloader
+        if step and schedule.stage(step / self.max_iters) != schedule.stage(
+            (step - 1) / self.max_iters
+        ):
+            runner.start_stage()
+        if step and stream.epoch(step) != stream.epoch(step - 1):
+            runner.model.head.new_epoch()
         runner.call_hook("before_train_iter", batch_idx=step, data_batch=batches)
         traced = step + 1 == runner.recipe.runtime.profile_step and runner.group.is_main
         with runner.device.profiling(runner.files.trace) if traced else nullcontext():

@@ -39,10 +39,10 @@ class ProgressHook(Hook):
         self.bar.update()
         self.timings.append(timing)
         if not report.skipped:
-            self.values["loss"].append(sum(report.losses.values()))
+            self.values["loss"].append(sum(v for k, v in report.losses.items() if "/" not in k))
             self.values["gradient_norm"].append(report.gradient_norm)
             for name, value in report.losses.items():
-                self.values[f"loss/{name}"].append(value)
+                self.values[name if "/" in name else f"loss/{name}"].append(value)
         if step % self.every == 0 or step in (1, runner.max_iters):
             self._log(runner, step)
 
@@ -68,6 +68,8 @@ class ProgressHook(Hook):
 
         loss = f"loss {scalars.get('loss', float('nan')):.3f}"
         line = f"step {step}/{runner.max_iters}  {loss}  lr {scalars['lr']:.2e}"
+        extras = (name for name in scalars if "/" in name and not name.startswith("loss/"))
+        line += "".join(f"  {name} {scalars[name]:.2f}" for name in extras)
         if step > 1:  # the first step's time is mostly start-up
             left = tqdm.format_interval(seconds * (runner.max_iters - step))
             line += f"  {self.batch / seconds:.1f} images/s  {left} left"

@@ -3,7 +3,7 @@
 import copy
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from mmengine.config import Config
 from mmengine.utils import import_modules_from_strings
@@ -16,7 +16,7 @@ from sage.data.warp import ImageSettings
 from sage.engine.cluster.group import STUCK_AFTER
 from sage.engine.optimizer import OptimizerSettings, ScheduleSettings
 from sage.errors import SageError, first_line
-from sage.models.backbone import BackboneSettings
+from sage.models.backbone import BACKBONES, swin
 from sage.models.backbone.vit import is_vit_name
 from sage.models.file import read_spec
 from sage.models.heads import HEADS
@@ -28,9 +28,11 @@ from sage.tasks import get_task
 
 class ModelSettings(Settings):
     size: str = "s"
-    family: Literal["dinov2", "dinov3"] = "dinov2"
+    encoder: str | None = None
+    """SAGE's backbone, "sage", or a paper's own: "swin" or "vit"."""
+    family: Literal["dinov2", "dinov3", "plain"] = "dinov2"
     weights: str = "pretrained"
-    """For the ViT: "pretrained", "none", a timm name, or a file."""
+    """For the encoder: "pretrained", "none", a timm name, or a file."""
     init: str | None = None
     """A model file to start from, in place of `weights`."""
     backbone: dict[str, Any] = Field(default_factory=dict)
@@ -109,7 +111,7 @@ class Recipe(Settings):
             task=self.task,
             size=self.model.size,
             image=self.image,
-            backbone=BackboneSettings(**self.model.backbone),
+            backbone=cast(Any, self.model.backbone),
             head_type=get_task(self.task).head_type,
             head=self.model.head,
             classes=classes,
@@ -148,15 +150,15 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
     except Exception as error:
         kind = type(error).__name__
         raise SageError(f"Cannot read the recipe {path}: {kind}: {first_line(error)}") from None
-    values = {"work_dir": f"work_dirs/{path.stem}"}
+    values: dict[str, Any] = {"work_dir": f"work_dirs/{path.stem}"}
     values |= {key: value for key, value in written.items() if not key.startswith("_")}
 
     if (init := options.get("model.init")) and not {"model.size", "model.weights"} & options.keys():
         spec = read_spec(Path(str(init)))
-        options = {
-            "model.size": spec.size,
-            "model.backbone.vit": spec.backbone.vit.model_dump(),
-        } | options
+        options = {"model.size": spec.size} | options
+        part = "swin" if values.get("model", {}).get("encoder") == "swin" else "vit"
+        if encoder := spec.backbone.model_dump().get(part):
+            options = {f"model.backbone.{part}": encoder} | options
     if size := SIZES.get(str(options.get("model.size"))):
         options = size.recipe | options
     if "train.epochs" in options:
@@ -178,12 +180,19 @@ def _with_model_filled_in(recipe: Recipe, source: str) -> Recipe:
     if recipe.image.fit not in task.fits:
         raise SageError(f"In {source}, image.fit must be one of: {', '.join(task.fits)}.")
     size, weights = SIZES[model.size], model.weights
-    values = _merge({"vit": {"name": size.vits[model.family]}}, size.backbone, model.backbone)
-    if is_vit_name(weights):
-        values["vit"], weights = {"name": weights}, "pretrained"
-    backbone = parse(BackboneSettings, values, source, ("model", "backbone"))
-    if weights == "pretrained" and (backbone.vit.width or backbone.vit.depth):
-        weights = "none"  # nobody has published weights for a reshaped ViT
+    kind = model.encoder or task.backbones[0]
+    if kind not in task.backbones:
+        raise SageError(f"In {source}, model.encoder must be one of: {', '.join(task.backbones)}.")
+    values = _merge(size.backbone(kind, model.family), model.backbone)
+    part, is_name = ("swin", swin.NAME.fullmatch) if kind == "swin" else ("vit", is_vit_name)
+    if is_name(weights):
+        values[part], weights = (
+            _merge(model.backbone.get(part, {}), {"name": weights}),
+            "pretrained",
+        )
+    backbone = parse(BACKBONES[kind][0], values, source, ("model", "backbone"))
+    if weights == "pretrained" and (values[part].get("width") or values[part].get("depth")):
+        weights = "none"  # nobody has published weights for a reshaped model
 
     values = _merge(size.heads.get(task.head_type, {}), model.head, task.head_settings)
     head = parse(HEADS[task.head_type].settings_type, values, source, ("model", "head"))

@@ -29,7 +29,7 @@ from sage.engine.zero_step import ZeroStep
 from sage.errors import SageError, first_line
 from sage.files import write_json
 from sage.inference.predictor import Predictor
-from sage.models.file import check_fit, load_model, write_model
+from sage.models.file import check_fit, load_model, without_training_parts, write_model
 from sage.models.model import Model
 from sage.models.transfer import transfer
 from sage.tasks import get_task
@@ -40,6 +40,8 @@ logger = logging.getLogger(__name__)
 class SageRunner(Runner):
     """MMEngine supplies the hooks and the logging back ends. The step and the checkpoints are ours,
     since the stock ones wait for the device at every step, are not atomic, and are pickled."""
+
+    model: Model
 
     def __init__(self, recipe: Recipe, dataset: Dataset, device: Device, group: Group) -> None:
         self.recipe, self.dataset, self.device, self.group = recipe, dataset, device, group
@@ -67,8 +69,7 @@ class SageRunner(Runner):
         self.logger = logger
 
         steps = recipe.train.total_steps(len(dataset.splits["train"]))
-        kind = ZeroStep if recipe.runtime.zero else FastStep
-        self.step: Step = kind(model, recipe, device, group, steps)
+        self.step = self._build_step(model, steps)
         if saved is not None:
             self.step.restore(saved.weights, saved.state)
         self.stream = make_stream(recipe, dataset, group)
@@ -85,6 +86,20 @@ class SageRunner(Runner):
         elif (init := self.recipe.model.init) and self.group.is_main:
             logger.info(f"Starting from {init}\n{transfer(load_model(Path(init)), model)}")
         return model
+
+    def _build_step(self, model: Model, steps: int) -> Step:
+        kind = ZeroStep if self.recipe.runtime.zero else FastStep
+        return kind(model, self.recipe, self.device, self.group, steps)
+
+    def start_stage(self) -> None:
+        """Go on with a fresh model and optimiser, and whatever the head carries over."""
+        carried = self.model.head.next_stage(self.step.weights())
+        torch.manual_seed(self.recipe.train.seed + self.iter)
+        self.model = Model(self.model.spec)
+        self.model.load_state_dict(carried, strict=False)
+        del carried, self.step  # before the new step takes its memory
+        self.step = self._build_step(self.model, self.max_iters)
+        logger.info(f"A new stage begins at step {self.iter + 1}")
 
     def train(self) -> Model:
         """Train to the end, from the newest checkpoint if there is one."""
@@ -126,7 +141,7 @@ class SageRunner(Runner):
         logger.info(f"step {self.iter}/{self.max_iters}  {self._headline()}")
         self.visualizer.add_scalars({f"val/{k}": v for k, v in metrics.items()}, self.iter)
         paths, score = [self.files.last], metrics[self.task.headline[0]]
-        if self.position.best is None or score >= self.position.best:
+        if self.position.best is None or self.task.last_is_best or score >= self.position.best:
             self.position.best = score
             paths.append(self.files.best)
         self.save_model(paths, self.scored_model.state_dict(), metrics=metrics)
@@ -138,7 +153,13 @@ class SageRunner(Runner):
     def save_model(self, paths: list[Path], weights: dict[str, Tensor], **details: Any) -> None:
         with self.group.together():
             for path in paths if self.group.is_main else ():
-                write_model(path, self.model.spec, weights, step=self.iter, **details)
+                write_model(
+                    path,
+                    self.model.spec,
+                    without_training_parts(weights),
+                    step=self.iter,
+                    **details,
+                )
 
     def save_checkpoint(self) -> None:
         checkpoint = Checkpoint(self.position, self.step.weights(), self.step.state())

@@ -35,7 +35,7 @@ class Step(ABC):
         self.model = model.to(device.torch).train()
         self.recipe, self.device, self.group, self.steps = recipe, device, group, steps
         group.copy_from_main(model.state_dict().values())
-        model.backbone.vit.requires_grad_(recipe.optimizer.vit_lr_scale > 0)
+        model.backbone.encoder.requires_grad_(recipe.optimizer.vit_lr_scale > 0)
         self.blocks = [module for module in model.modules() if isinstance(module, Block)]
         for block in self.blocks:
             block.recompute = recipe.runtime.activation_checkpointing
@@ -60,7 +60,7 @@ class Step(ABC):
     def state(self) -> dict[str, Tensor]:
         """What a run needs beside `weights` to go on. Every rank must call this.
 
-        The keys are `step/`, `exp_avg/`, `exp_avg_sq/` and, with EMA, `weight/`, each before a
+        The keys are `step/`, the optimiser's `moments` and, with EMA, `weight/`, each before a
         parameter's name. They are the same for every strategy and number of devices.
         """
 

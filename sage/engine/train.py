@@ -62,7 +62,7 @@ def check_recipe(recipe: Recipe, devices: int) -> None:
     weights, resumes = recipe.vit_weights, WorkDir(Path(recipe.work_dir)).checkpoints.exists()
     if isinstance(weights, Path) and not weights.is_file() and not resumes:
         raise SageError(
-            f"The weights '{weights}' are not a file, the timm name of a DINOv2 or DINOv3 ViT, "
+            f"The weights '{weights}' are not a file, the timm name of this recipe's encoder, "
             "'pretrained' or 'none'."
         )
 

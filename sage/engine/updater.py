@@ -49,21 +49,15 @@ class Updater:
         groups = parameter_groups(self.model, settings)
         self.base_rates = self.sums.new_tensor([group["lr"] for group in groups])
         self.rates = self.base_rates.clone()
-        recordable = self.device.recorder() is not None
-        optimizer = torch.optim.AdamW(
-            groups, betas=settings.betas, fused=True, capturable=recordable
-        )
+        optimizer = settings.build(groups, self.device)
         self.host_rates = [group["lr"] for group in groups]
         if self.device.optimizer_skips:
             for group, rate in zip(optimizer.param_groups, self.rates, strict=True):
                 group["lr"] = rate
         # Made now, not at the first step, so that a checkpoint can be copied into them.
         for parameter in self.parameters:
-            optimizer.state[parameter] = {
-                "step": self.sums.new_zeros(()),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+            moments = {key: torch.zeros_like(parameter) for key in settings.moments}
+            optimizer.state[parameter] = {"step": self.sums.new_zeros(()), **moments}
         return optimizer
 
     def prepare(self, step: int, lr_factor: float, stop: bool) -> None:

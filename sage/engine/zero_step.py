@@ -20,8 +20,6 @@ from sage.engine.updater import ema_rate
 from sage.errors import SageError, first_line
 from sage.models.model import Model
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
-
 
 class ZeroStep(Step):
     """Weights stay float32 under autocast, as with DDP, so the two give the same run."""
@@ -30,7 +28,7 @@ class ZeroStep(Step):
         self, model: Model, recipe: Recipe, device: Device, group: Group, steps: int
     ) -> None:
         super().__init__(model, recipe, device, group, steps)
-        self.stage = recipe.runtime.zero
+        self.stage, self.moments = recipe.runtime.zero, recipe.optimizer.moments
         self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         # Copied now, since stage 3 shards these too, and they never change.
         self.frozen = {
@@ -39,7 +37,7 @@ class ZeroStep(Step):
         self.deepspeed = _import_deepspeed(device)
         groups = parameter_groups(model, recipe.optimizer)
         self.base_rates = [group["lr"] for group in groups]
-        self.optimizer = torch.optim.AdamW(groups, betas=recipe.optimizer.betas, fused=True)
+        self.optimizer = recipe.optimizer.build(groups, device)
         root = _Loss(model, device)
         if self.stage == 3:
             self._hold_loose_weights(root)
@@ -89,7 +87,7 @@ class ZeroStep(Step):
             else zero.single_partition_of_fp32_groups
         )
         for shard in self.shards:
-            state = {key: torch.zeros_like(shard) for key in MOMENTS}
+            state = {key: torch.zeros_like(shard) for key in self.moments}
             state["step"] = shard.new_zeros(())
             if self.recipe.train.ema:
                 state["average"] = shard.detach().clone()
@@ -114,6 +112,7 @@ class ZeroStep(Step):
                 losses.append(torch.stack(list(terms.values())))
                 # DeepSpeed averages over ranks, and the terms are already shares of the whole.
                 self.engine.backward(losses[-1].sum() * self.group.size)
+            self.model.head.settle(self.group.add_up)
             self.engine.step()
 
         skipped = bool(self.zero.overflow)
@@ -136,7 +135,7 @@ class ZeroStep(Step):
     def state(self) -> dict[str, Tensor]:
         count = self.optimizer.state[self.shards[0]]["step"]
         state = {f"step/{name}": count for name in self.trained}
-        for key in (*MOMENTS, "weight") if self.recipe.train.ema else MOMENTS:
+        for key in (*self.moments, "weight") if self.recipe.train.ema else self.moments:
             state |= {f"{key}/{name}": tensor for name, tensor in self._gather(key).items()}
         return state
 
@@ -154,7 +153,7 @@ class ZeroStep(Step):
     def restore(self, weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
         """The model was made with the saved weights, before it was sharded."""
         for name, parameter in self.trained.items():
-            saved = {key: state[f"{key}/{name}"] for key in MOMENTS}
+            saved = {key: state[f"{key}/{name}"] for key in self.moments}
             if self.recipe.train.ema:
                 saved["average"] = weights[name]
             for key, tensor in saved.items():

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from PIL.PngImagePlugin import PngInfo
 
-from sage.data.images import find_images, read_image
+from sage.data.formats.layout import LABEL_ENDING
+from sage.data.images import find_images, read_image, upright_size
 from sage.data.sample import Sample
 from sage.errors import SageError, some
 from sage.files import replacing
+from sage.inference.explaining import with_explanation
 from sage.inference.predictor import Predictor
 from sage.inference.regions import Proposer
 
@@ -75,10 +77,16 @@ def predict_files(
     out: Path,
     threshold: float,
     proposer: Proposer | None = None,
+    labels: Path | None = None,
+    explain: bool = False,
 ) -> int:
     """Write each drawing, and the results as they come. Returns how many images were unreadable."""
     task, classes = predictor.task, predictor.model.spec.classes
+    if task.refusal:
+        raise SageError(task.refusal)
     samples = [Sample(path, key) for path, key in zip(plan, _image_ids(list(plan)), strict=True)]
+    if labels is not None:
+        samples = _with_label_maps(samples, labels, predictor)
     if proposer is not None:
         samples = list(proposer.propose(samples, logger.error))
     elif task.takes_regions:
@@ -89,9 +97,11 @@ def predict_files(
         for sample, prediction in predictor.predict(samples, threshold, logger.error):
             drawing = plan[sample.path]
             drawing.parent.mkdir(parents=True, exist_ok=True)
-            task.draw(read_image(sample), prediction, classes).save(
-                drawing, quality=92, comment=_MARK
-            )
+            image = read_image(sample)
+            picture = task.draw(image, prediction, classes)
+            if explain:
+                picture = with_explanation(picture, predictor, sample, image)
+            picture.save(drawing, quality=92, comment=_MARK)
             where = {"image_id": sample.id, "file_name": sample.path.as_posix()}
             if (label_map := task.label_map(prediction, classes)) is not None:
                 mark, path = PngInfo(), drawing.with_suffix(".png")
@@ -105,6 +115,16 @@ def predict_files(
         file.write("\n]\n")
     logger.info(f"Wrote {done} drawings and {RESULTS} ({entries} entries) to {out}")
     return len(plan) - done
+
+
+def _with_label_maps(samples: list[Sample], folder: Path, predictor: Predictor) -> list[Sample]:
+    if not predictor.task.marks_faults:
+        raise SageError(f"A {predictor.model.spec.task} model predicts without --labels.")
+    masks = {LABEL_ENDING.sub("", path.stem): path for path in find_images(folder)}
+    if lost := [sample.path.name for sample in samples if sample.path.stem not in masks]:
+        raise SageError(f"{folder} has no mask for {len(lost)} images: {some(lost)}.")
+    paired = ((sample, masks[sample.path.stem]) for sample in samples)
+    return [Sample(s.path, s.id, upright_size(mask), label_map=mask) for s, mask in paired]
 
 
 def _image_ids(paths: list[Path]) -> list[int]:

@@ -63,13 +63,25 @@ def read_spec(path: Path) -> ModelSpec:
         return parse(ModelSpec, json.loads((file.metadata() or {})["sage"])["spec"], str(path))
 
 
-def load_model(path: Path) -> Model:
-    """The model in a model file or a checkpoint, on the CPU and ready to predict."""
+def load_model(path: Path, head: dict[str, Any] | None = None) -> Model:
+    """The model in a model file or a checkpoint, on the CPU and ready to predict.
+
+    `head` changes settings of its head.
+    """
     header, tensors = read_model(path)
-    model = Model(parse(ModelSpec, header.get("spec"), str(path)))
+    spec = parse(ModelSpec, header.get("spec"), str(path))
+    if unknown := (head or {}).keys() - spec.head.keys():
+        raise SageError(f"{path} is a {spec.task} model, which has no setting {some([*unknown])}.")
+    model = Model(spec.model_copy(update={"head": spec.head | (head or {})}))
+    if len(without_training_parts(tensors)) == len(tensors):
+        model.head.training_only = None
     check_fit(path, tensors, model.state_dict())
     model.load_state_dict(tensors)
     return model.eval()
+
+
+def without_training_parts(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: t for name, t in weights.items() if not name.startswith("head.training_only.")}
 
 
 def check_fit(path: Path, found: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from sage.ops import resize
 from sage.ops.deformable import deformable_attention
 from sage.ops.grids import Shapes, cell_sizes
 from sage.ops.rotated import turn
@@ -66,14 +67,46 @@ class BatchNorm(nn.BatchNorm2d):
         return channels_last(super().forward(channels_first(x)))
 
 
-class Conv(nn.Conv2d):
-    """A 3 x 3 convolution."""
+NORMS = {"group": GroupNorm, "batch": BatchNorm}
 
-    def __init__(self, inputs: int, outputs: int, stride: int = 1, **options: Any) -> None:
-        super().__init__(inputs, outputs, 3, stride, padding=1, **options)
+
+class Conv(nn.Conv2d):
+    """A convolution that, at stride 1, keeps its input's size."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        stride: int = 1,
+        kernel: Any = 3,
+        dilation: int = 1,
+        **options: Any,
+    ) -> None:
+        sides = (kernel, kernel) if isinstance(kernel, int) else kernel
+        padding = dilation * (sides[0] // 2), dilation * (sides[1] // 2)
+        super().__init__(inputs, outputs, kernel, stride, padding, dilation, **options)
 
     def forward(self, x: Tensor) -> Tensor:
         return channels_last(super().forward(channels_first(x.contiguous())))
+
+
+def conv_unit(inputs: int, outputs: int, norm: str, kernel: int = 3, **options: Any) -> nn.Module:
+    """Convolution, normalisation and ReLU."""
+    if kernel == 1:
+        return nn.Sequential(
+            nn.Linear(inputs, outputs, bias=False), NORMS[norm](outputs), nn.ReLU()
+        )
+    conv = Conv(inputs, outputs, kernel=kernel, bias=False, **options)
+    return nn.Sequential(conv, NORMS[norm](outputs), nn.ReLU())
+
+
+def resized_like(maps: Tensor, other: Tensor) -> Tensor:
+    return resize.bilinear(maps, (other.shape[1], other.shape[2]))
+
+
+def unfold(maps: Tensor, factor: int = 2) -> Tensor:
+    """[B, H, W, factor * factor * C] to [B, factor * H, factor * W, C]."""
+    return maps.unflatten(-1, (factor, factor, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
 
 def channels_first(maps: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from sage.data.batch import Batch
 from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes
 from sage.data.warp import ImageSettings
-from sage.models.backbone import Backbone, BackboneSettings, Features
+from sage.models.backbone import BACKBONES, BackboneSettings, Features
 from sage.models.heads import HEADS
-from sage.models.layers import Scheduled
+from sage.models.layers import Scheduled, resized_like
 from sage.models.noise import Noise
 from sage.settings import Settings
 
@@ -49,13 +49,15 @@ class Model(nn.Module):
     std: Tensor
 
     def __init__(self, spec: ModelSpec, weights: bool | Path = False) -> None:
-        """`weights` is for the ViT: True for the hub's, a file, or False for random ones."""
+        """`weights` is for the encoder: True for the hub's, a file, or False for random ones."""
         super().__init__()
         self.spec = spec
-        self.backbone = Backbone(spec.backbone, weights)
+        self.backbone = BACKBONES[spec.backbone.type][1](spec.backbone, spec.image.size, weights)
         kind = HEADS[spec.head_type]
         settings = kind.settings_type.model_validate(spec.head)
-        self.head = kind(settings, self.backbone.widths, spec.classes)
+        self.head = kind(settings, self.backbone, spec.classes)
+        if weights:
+            self.head.fetch_weights()
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD), persistent=False)
         self._scheduled = [module for module in self.modules() if isinstance(module, Scheduled)]
@@ -83,6 +85,13 @@ class Model(nn.Module):
         """The first training phase: see `Head.forward`."""
         noise = Noise(batch["noise"])
         return self.head(self._features(batch, noise), batch, noise)
+
+    def explain(self, batch: Batch) -> dict[str, Tensor]:
+        """Named [B, H, W, 1] maps from 0 to 1: the CLS saliency if any, and the head's own."""
+        features = self._features(batch)
+        maps = {} if features.saliency is None else {"CLS saliency": features.saliency}
+        maps |= self.head.explain(features)
+        return {name: resized_like(values, features.images) for name, values in maps.items()}
 
     def _features(self, batch: Batch, noise: Noise | None = None) -> Features:
         images = (batch["images"] - self.mean) / self.std

@@ -5,6 +5,8 @@ from math import prod
 import torch
 from torch import Tensor
 
+from sage.errors import SageError
+
 
 class Noise:
     """Deals out the uniform numbers that travel with each image of a batch.
@@ -25,4 +27,12 @@ class Noise:
     def uniform(self, *shape: int) -> Tensor:
         """[B, *shape] in [0, 1)."""
         start, self.used = self.used, self.used + prod(shape)
+        if self.used > self.table.shape[1]:
+            raise SageError(
+                "The model needs more random numbers than an image carries. Lower --size."
+            )
         return self.table[:, start : self.used].reshape(len(self.table), *shape)
+
+    def keep(self, rate: float, *shape: int) -> Tensor:
+        """[B, *shape] dropout factors."""
+        return (self.uniform(*shape) >= rate) / (1 - rate)

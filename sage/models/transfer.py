@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from sage.errors import SageError, some
+from sage.models.backbone import SageBackbone
 from sage.models.model import Model
 
 
 @torch.no_grad()
 def transfer(source: Model, target: Model) -> str:
     """Copy every tensor that fits, and the rows of classes that both have. Says what was kept."""
-    if source.backbone.aggregation is not None:
+    if isinstance(source.backbone, SageBackbone) and source.backbone.aggregation is not None:
         source.backbone.aggregation.thaw(source.backbone.annealing.falling)
     offered, tensors = source.state_dict(), target.state_dict()
     kept: dict[str, list[bool]] = defaultdict(list)
@@ -32,10 +33,10 @@ def transfer(source: Model, target: Model) -> str:
             tensor.copy_(theirs)
         kept[".".join(name.split(".")[:2])].append(fits)
 
-    if not all(kept["backbone.vit"]):
+    if not all(kept.get("backbone.vit", []) + kept.get("backbone.swin", [])):
         raise SageError(
-            f"The --init model has another ViT ({source.spec.backbone.vit.name}, size "
-            f"{source.spec.size}). Leave out --model and --weights to take its own."
+            f"The --init model has another ViT or Swin (size {source.spec.size}, encoder "
+            f"{source.spec.backbone.type}). Leave out --model and --weights to take its own."
         )
     groups = {
         "kept": [part for part, fits in kept.items() if all(fits)],

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -26,6 +27,10 @@ class Look:
     view: Any
     outputs: dict[str, Tensor]
 
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.outputs.values())).device
+
 
 class Task(ABC):
     """A task's data, targets, metric, drawing and results format.
@@ -41,6 +46,13 @@ class Task(ABC):
     """The metrics worth a log line. The first, where higher is better, picks the best model."""
     fits: tuple[str, ...] = ("long",)
     """The values of `image.fit` that its `views` honour."""
+    backbones: tuple[str, ...] = ("sage",)
+    """The values of `model.encoder` that its head can use; the first is the default."""
+    last_is_best = False
+    refusal = ""
+    """Why `sage predict` cannot use its models, if it cannot."""
+    marks_faults = False
+    """Whether `decode` compares with a sample's label map, where it has one."""
     finds_boxes = False
     """Whether its predictions are `Objects`, which can be the regions of another task."""
     takes_regions = False

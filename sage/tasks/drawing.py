@@ -75,6 +75,18 @@ def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
     return pen.picture
 
 
+def draw_heat(image: np.ndarray, heat: np.ndarray, title: str = "") -> Image.Image:
+    """`heat` is [H, W], from 0 to 1."""
+    shades = cv2.applyColorMap((heat.clip(0, 1) * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)
+    return draw_captions(image // 2 + shades[..., ::-1] // 2, [title] if title else [])
+
+
+def side_by_side(panels: Sequence[Image.Image]) -> Image.Image:
+    height = panels[0].height
+    scaled = (p.resize((max(round(p.width * height / p.height), 1), height)) for p in panels)
+    return Image.fromarray(np.hstack([np.asarray(panel) for panel in scaled]))
+
+
 def _enlarged(image: np.ndarray) -> tuple[np.ndarray, int]:
     zoom = -(-SMALLEST_SIDE // max(image.shape[:2]))
     return cv2.resize(image, None, fx=zoom, fy=zoom), zoom

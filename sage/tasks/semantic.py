@@ -1,12 +1,13 @@
 """Semantic segmentation. A prediction is an [H, W] map of positions in the class list."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -26,23 +27,20 @@ from sage.tasks.maps import picture_logits, strips, to_host
 
 logger = logging.getLogger(__name__)
 
-_STRIDE = MASK_STRIDE // 2
-"""Logits are enlarged this far before their sigmoid, which keeps thin things."""
-
 
 class SemanticTask(Task):
     reader = staticmethod(label_maps.read_folder)
     head_settings = {"masks": True, "softmax": True, "per_query": True}
     headline = ("miou", "pixel_accuracy")
     fits = ("long", "short", "none")
+    stride = MASK_STRIDE // 2
+    """Of `class_scores`. Masks are enlarged this far before their sigmoid, to keep thin things."""
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_semantic(root, train, val, size, crowded)
 
     def targets(self, sample: Sample, view: Warp, classes: Classes) -> tuple[dict, dict]:
-        assert sample.label_map is not None
-        values = view.label_map(label_maps.read_values(sample.label_map))
-        segments = label_maps.positions(values, classes, sample.label_map)
+        segments = read_positions(sample, classes, view)
         return segment_targets(segments, np.arange(len(classes)), view)
 
     def views(self, settings: ImageSettings, sample: Sample, size: tuple[int, int]) -> list[Warp]:
@@ -52,28 +50,36 @@ class SemanticTask(Task):
         self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
     ) -> np.ndarray:
         warp = looks[0].view
-        width, height = (-(-length // _STRIDE) for length in warp.scaled)
-        total = looks[0].outputs["chances"].new_zeros(len(classes), height + 1, width + 1)
+        width, height = (-(-length // self.stride) for length in warp.scaled)
+        total = torch.zeros(len(classes), height + 1, width + 1, device=looks[0].device)
         windows = total.new_zeros(total.shape[1:])
         for look in looks:
-            scores = _class_scores(look)
-            x, y = (start // _STRIDE for start in look.view.crop)
+            scores = self.class_scores(look)
+            x, y = (start // self.stride for start in look.view.crop)
             total[:, y : y + scores.shape[1], x : x + scores.shape[2]] += scores
             windows[y : y + scores.shape[1], x : x + scores.shape[2]] += 1
         mean = (total / windows)[:, :height, :width]
-        return to_host([strip.argmax(-1) for strip in strips(mean, warp, _STRIDE)])
+        return to_host([strip.argmax(-1) for strip in strips(mean, warp, self.stride)])
+
+    def class_scores(self, look: Look) -> Tensor:
+        """[classes, h, w] at `stride`: each query's mask, weighted by its chance of each class."""
+        logits = picture_logits(look.outputs["masks"], look.view).permute(1, 2, 0)[None]
+        masks = resize.bilinear(logits, (2 * logits.shape[1], 2 * logits.shape[2]))[0].sigmoid()
+        return (masks @ look.outputs["chances"]).permute(2, 0, 1)
 
     def summarise(self, sample: Sample, prediction: np.ndarray, classes: Classes) -> Any:
-        assert sample.label_map is not None
-        truth = label_maps.read_values(sample.label_map)
-        return confusion(
-            label_maps.positions(truth, classes, sample.label_map), prediction, len(classes)
-        )
+        return self.compare(read_positions(sample, classes), prediction, classes)
+
+    def compare(self, truth: np.ndarray, guess: np.ndarray, classes: Classes) -> Any:
+        return confusion(truth, guess, len(classes))
+
+    def combine(self, comparisons: Iterable[Any], classes: Classes) -> dict[str, float]:
+        return pixel_metrics(comparisons, len(classes))
 
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
     ) -> dict[str, float]:
-        return pixel_metrics(found.values(), len(classes))
+        return self.combine(found.values(), classes)
 
     def score_files(
         self, truth: Path, predictions: Path, settings: DataSettings | None = None
@@ -98,9 +104,9 @@ class SemanticTask(Task):
             maps = [label_maps.positions(label_maps.read_values(p), classes, p) for p in pair]
             if maps[0].shape != maps[1].shape:
                 raise SageError(f"{pair[1]} does not have the size of {pair[0]}.")
-            return confusion(maps[0], maps[1], len(classes))
+            return self.compare(maps[0], maps[1], classes)
 
-        return pixel_metrics(in_threads(compare, pairs), len(classes))
+        return self.combine(in_threads(compare, pairs), classes)
 
     def results(self, prediction: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
         return [
@@ -116,8 +122,10 @@ class SemanticTask(Task):
         return draw_regions(image, prediction, classes.names)
 
 
-def _class_scores(look: Look) -> Tensor:
-    """[classes, h, w] at _STRIDE: each query's mask, weighted by its chance of each class."""
-    logits = picture_logits(look.outputs["masks"], look.view).permute(1, 2, 0)[None]
-    masks = resize.bilinear(logits, (2 * logits.shape[1], 2 * logits.shape[2]))[0].sigmoid()
-    return (masks @ look.outputs["chances"]).permute(2, 0, 1)
+def read_positions(sample: Sample, classes: Classes, warp: Warp | None = None) -> np.ndarray:
+    """The sample's label map as positions in the class list, or -1; with `warp`, on its canvas."""
+    assert sample.label_map is not None
+    values = label_maps.read_values(sample.label_map)
+    return label_maps.positions(
+        warp.label_map(values) if warp else values, classes, sample.label_map
+    )

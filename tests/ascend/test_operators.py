@@ -52,8 +52,14 @@ def audit_recipe(native, name, folder, fused):
         mx_driving.calls = 0
         with auditing(native) as audit:
             train_and_predict(name, folder)
-    assert bool(mx_driving.calls) == fused
-    assert {"convolution_backward", "_fused_adamw_", "scaled_dot_product_attention"} <= audit.seen
+    # The audit must have seen what it claims to have checked.
+    backbone = recipe.model.backbone["type"]
+    assert backbone != "sage" or bool(mx_driving.calls) == fused
+    assert backbone == "swin" or "scaled_dot_product_attention" in audit.seen
+    update = {"AdamW": "_fused_adamw_", "Adam": "_fused_adam_", "SGD": "add_"}[
+        recipe.optimizer.type
+    ]
+    assert {"native_layer_norm_backward", update} <= audit.seen
     return sorted(audit.faults)
 
 

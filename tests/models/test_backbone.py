@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from sage.errors import SageError
-from sage.models.backbone import Backbone, BackboneSettings
+from sage.models.backbone import SageBackbone, SageSettings
 from sage.models.backbone import enhancements as parts
 from sage.models.backbone.annealing import AnnealingSettings
 from sage.models.backbone.vit import Vit, VitSettings
@@ -19,7 +19,7 @@ OFF = {"gate": False, "film": False, "laplacian": False, "detail_blocks": 0}
 
 def backbone(**changes):
     settings = tiny_recipe({"model.backbone": changes}).model.backbone
-    return shake(Backbone(BackboneSettings(**settings)))
+    return shake(SageBackbone(SageSettings(**settings)))
 
 
 def final_tokens(vit, images):

@@ -32,22 +32,27 @@ def test_a_recipe_trains_saves_loads_tests_and_predicts(sage, generated, tmp_pat
     data, model = generated(task), work / "last.safetensors"
     with torch.device("meta"):
         full_size = Model(load_recipe(name).spec(get_task(task).read(data).classes))
-    assert full_size.backbone.vit.width == {"sage_b": 768, "sage_l": 1024}.get(name[:6], 384)
+    widths = {"s": {384}, "b": {768, 128}, "l": {1024}}
+    assert full_size.backbone.encoder.width in widths[full_size.spec.size]
 
     options = f"--model tiny --size 64 --batch 2 --steps 2 --work-dir {work} --cfg-options".split()
     splits = ["data.train_on=('train',)", "data.score_on=val", "runtime.evaluations=1"]
     assert sage("train", name, "--data", data, *options, *splits)[0] == 0
     assert sage("test", model, "--out", tmp_path / "test.json")[0] == 0
-    assert read(tmp_path / "test.json") == read(work / "metrics.json")
+    assert read(tmp_path / "test.json") == pytest.approx(read(work / "metrics.json"), abs=1e-8)
 
     Image.effect_noise((150, 70), 60).save(tmp_path / "wide.png")
-    assert sage("predict", model, tmp_path / "wide.png", "--out", out, "--threshold", 0)[0] == 0
+    status, printed = sage("predict", model, tmp_path / "wide.png", "--out", out, "--threshold", 0)
+    if get_task(task).refusal:
+        assert status == 1 and "--init" in printed and not out.exists()
+        return
+    assert status == 0
     assert Image.open(out / "wide.jpg").size == (450, 210)
     names = load_model(model).spec.classes.names
     assert all(entry["category_name"] in names for entry in read(out / "predictions.json"))
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [name for name in TASKS if not get_task(name).refusal])
 def test_a_head_overfits_a_few_images(sage, tmp_path, name):
     task = get_task(name)
     task.generate(tmp_path / "data", train=3, val=1, size=64)

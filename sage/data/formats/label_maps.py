@@ -16,13 +16,16 @@ from sage.data.images import (
     read_palette,
     upright_size,
 )
-from sage.data.sample import Classes, Dataset, Sample
+from sage.data.sample import Classes, Dataset, Sample, Split
 from sage.errors import SageError, some
 from sage.files import read_lines
 
+Pairs = list[tuple[str | None, Path, Path]]
+"""Each image's use, the image, and its mask."""
+
 MOST_CLASSES = 1000
 _MASK_FOLDER = re.compile(
-    r"annot|mask|label|segmentationclass|ground.?truth|(?<![a-z])(gt|ann)(?![a-z])"
+    r"annot|mask|label|segmentationclass|ground.?truth|(?<![a-z])(gt|ann|edge)(?![a-z])"
 )
 _LOSSY = (".jpg", ".jpeg")
 _GREY = 0x010101
@@ -31,7 +34,7 @@ _COLOUR = 1 << 24  # added to a colour, so that blue is not taken for the grey o
 
 def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
     layout = Layout(root, settings, lists="Segmentation")
-    pairs = _listed_pairs(layout) or _paired_folders(layout)
+    pairs = find_pairs(layout)
     masks = [mask for _, _, mask in pairs]
     if lossy := [mask.name for mask in masks if mask.suffix.lower() in _LOSSY]:
         raise SageError(f"JPEG changes a mask's values: {some(lossy)}. Export the masks as PNG.")
@@ -49,11 +52,23 @@ def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> 
             f"--ignore-index is {settings.ignore_index}, but these classes come with their own: "
             f"{some(classes.ignored) or 'none'}."
         )
-    samples = (
+    return Dataset(classes, splits_of(pairs, layout), layout.notes)
+
+
+def find_pairs(layout: Layout) -> Pairs:
+    return _listed_pairs(layout) or _paired_folders(layout)
+
+
+def splits_of(pairs: Pairs, layout: Layout) -> dict[str, Split]:
+    sizes = in_threads(upright_size, [mask for _, _, mask in pairs])
+    return into_splits(
         (use, Sample(image, layout.sample_id(image), size, label_map=mask))
-        for (use, image, mask), size in zip(pairs, in_threads(upright_size, masks), strict=True)
+        for (use, image, mask), size in zip(pairs, sizes, strict=True)
     )
-    return Dataset(classes, into_splits(samples), layout.notes)
+
+
+def is_mask(layout: Layout, image: Path) -> bool:
+    return bool(_MASK_FOLDER.search(layout.folder_of(image).as_posix().lower()))
 
 
 def read_values(path: Path) -> np.ndarray:
@@ -153,11 +168,13 @@ def to_image(ids: np.ndarray, positions: np.ndarray) -> Image.Image:
     )
 
 
-def paired_results(truth: Path, predictions: Path) -> list[tuple[Path, Path]]:
+def paired_results(truth: Path, predictions: Path, lossy: bool = False) -> list[tuple[Path, Path]]:
     """Each mask of one folder, with the mask of the same name in the other."""
     by_name: list[dict[str, Path]] = []
     for folder in (truth, predictions):
-        masks = [path for path in find_images(folder) if path.suffix.lower() not in _LOSSY]
+        images = find_images(folder)
+        # Beside PNGs, JPEGs are photos or drawings.
+        masks = [path for path in images if path.suffix.lower() not in _LOSSY] or images * lossy
         by_name.append({LABEL_ENDING.sub("", path.stem): path for path in masks})
         if not masks or len(by_name[-1]) < len(masks):
             raise SageError(f"{folder} is not a folder of PNG masks, each with its own name.")
@@ -176,7 +193,7 @@ def _distinct_values(path: Path) -> dict[int, tuple]:
     return {value: tuple(palette[3 * value : 3 * value + 3]) for value in distinct}
 
 
-def _listed_pairs(layout: Layout) -> list[tuple[str | None, Path, Path]]:
+def _listed_pairs(layout: Layout) -> Pairs:
     """From lists with an image and its mask on each line."""
     pairs = []
     for path, split in layout.lists.items() if layout.settings.labels is None else ():
@@ -200,9 +217,9 @@ def _find_listed(entry: str, source: Path, root: Path) -> Path:
     raise SageError(f"{source} lists {entry}, which does not exist.")
 
 
-def _paired_folders(layout: Layout) -> list[tuple[str | None, Path, Path]]:
+def _paired_folders(layout: Layout) -> Pairs:
     named = layout.settings.chosen(layout.root, layout.images) if layout.settings.labels else []
-    marked = {i for i in layout.images if _MASK_FOLDER.search(str(layout.folder_of(i)).lower())}
+    marked = {i for i in layout.images if is_mask(layout, i)}
     masks = named or sorted(marked)
     others = {*masks, *marked}
     photos = [i for i in layout.images if i not in others and "SegmentationObject" not in i.parts]

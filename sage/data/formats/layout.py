@@ -18,9 +18,9 @@ from sage.settings import Settings
 SplitName = Literal["train", "val", "test"]
 
 SPLIT_WORDS: dict[str, SplitName] = {
-    **dict.fromkeys(("train", "training", "trainannot"), "train"),
+    **dict.fromkeys(("train", "training", "trainannot", "traindataset", "tr"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valannot"), "val"),
-    **dict.fromkeys(("test", "testing", "testannot"), "test"),
+    **dict.fromkeys(("test", "testing", "testannot", "testdataset", "te"), "test"),
 }
 
 
@@ -170,7 +170,7 @@ class Layout:
         for path in self.settings.chosen(self.root, labels):
             sets[_without_split(self.folder_of(path))].append(path)
         chosen: dict[Path, Path] = {}
-        for key in sorted(sets, key=lambda key: bool(_UPRIGHT_COPY.search("".join(key)))):
+        for key in sorted(sets, key=lambda key: bool(_SECOND_CHOICE.search("".join(key)))):
             subjects = {label: subject(label) for label in sets[key]}
             if rival := next((chosen[s] for s in subjects.values() if s in chosen), None):
                 self.notes.append(
@@ -216,7 +216,8 @@ def _without_split(folder: Path) -> tuple[str, ...]:
     )
 
 
-_UPRIGHT_COPY = re.compile("task2|hbb|reclabel")  # DOTA ships these beside the rotated labels
+# What DOTA and COD10K ship beside the labels that are usually meant.
+_SECOND_CHOICE = re.compile("task2|hbb|reclabel|edge|instance")
 LABEL_ENDING = re.compile(r"[-_](mask|masks|gt|label|labels|seg|L)$")
 
 

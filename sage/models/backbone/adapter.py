@@ -1,11 +1,11 @@
 """The backbone: how the ViT, the spatial prior and the enhancements are joined."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from torch import Tensor, nn
 
 from sage.models.backbone.annealing import Annealing
+from sage.models.backbone.base import Backbone, Features
 from sage.models.backbone.enhancements import (
     SCALES,
     DetailFusion,
@@ -16,24 +16,18 @@ from sage.models.backbone.enhancements import (
     cls_saliency,
 )
 from sage.models.backbone.interaction import Extractor, Injector
-from sage.models.backbone.settings import BackboneSettings
+from sage.models.backbone.settings import SageSettings
 from sage.models.backbone.spatial_prior import SpatialPrior
 from sage.models.backbone.vit import Vit
-from sage.models.layers import BatchNorm, Block, GroupNorm
+from sage.models.layers import Block, GroupNorm, unfold
 from sage.models.noise import Noise
 from sage.ops import resize
 from sage.ops.grids import Shapes, picture_cells, to_maps, to_tokens
 
 
-@dataclass
-class Features:
-    maps: list[Tensor]  # [B, H/s, W/s, C] for the strides s = 4, 8, 16, 32
-    saliency: Tensor  # [B, H/16, W/16, 1], from 0 to 1
-    cls: Tensor  # [B, C]
-
-
-class Backbone(nn.Module):
-    def __init__(self, settings: BackboneSettings, weights: bool | Path = False) -> None:
+class SageBackbone(Backbone):
+    def __init__(self, settings: SageSettings, side: int = 0, weights: bool | Path = False) -> None:
+        """It takes images of any size, so `side` means nothing to it."""
         super().__init__()
         self.settings = settings
         self.vit = Vit(settings.vit, weights)
@@ -42,8 +36,8 @@ class Backbone(nn.Module):
         self.quarters = [depth * quarter // SCALES for quarter in range(1, SCALES + 1)]
         self.saliency_layer = round(2 * depth / 3)
 
-        norm = GroupNorm if settings.prior_norm == "group" else BatchNorm
-        self.prior = SpatialPrior(settings.prior_width, self.widths, norm)
+        self.stem_width = settings.prior_width
+        self.prior = SpatialPrior(settings.prior_width, self.widths, settings.prior_norm)
         self.injectors = nn.ModuleList(Injector(width) for _ in range(SCALES * settings.injectors))
         self.extractors = nn.ModuleList(
             Extractor(width) for _ in range(SCALES + settings.extra_extractors)
@@ -62,7 +56,7 @@ class Backbone(nn.Module):
 
         `extents`, [B, 2], is each picture's (width, height) as a fraction of the padded image.
         """
-        fine, *coarse = self.prior(images)
+        stem, fine, *coarse = self.prior(images)
         pyramid, shapes = to_tokens(coarse)
         keep = self._drop_path(images, noise)
         layers, pyramid = self._run_vit(images, pyramid, shapes, keep)
@@ -78,14 +72,13 @@ class Backbone(nn.Module):
                 pyramid = extractor(pyramid, shapes, mixed[min(index, SCALES - 1)], keep[index])
 
         coarse = to_maps(pyramid, shapes)
-        fine = fine + _unfold(self.upsample(coarse[0]))
+        fine = fine + unfold(self.upsample(coarse[0]))
         saliency = self._saliency(layers[self.saliency_layer], shapes[1], extents)
         last = layers[self.vit.depth]
         guides = self._guides(images, last, saliency, shapes[1])
         scales = zip(self.outputs, [fine, *coarse], mixed, strict=True)
-        return Features(
-            [out(prior, vit, guides) for out, prior, vit in scales], saliency, last[:, 0]
-        )
+        maps = [out(prior, vit, guides) for out, prior, vit in scales]
+        return Features(maps, images, self, stem, saliency, last[:, 0])
 
     def _run_vit(
         self, images: Tensor, pyramid: Tensor, shapes: Shapes, keep: list[Tensor]
@@ -120,8 +113,8 @@ class Backbone(nn.Module):
         count, rate = len(self.extractors), self.settings.drop_path
         if not self.training:
             return [images.new_ones(len(images))] * count
-        draws = (noise or Noise.fresh(len(images), count, images.device)).uniform(count)
-        return list(((draws >= rate) / (1 - rate)).unbind(1))
+        noise = noise or Noise.fresh(len(images), count, images.device)
+        return list(noise.keep(rate, count).unbind(1))
 
     def _saliency(self, tokens: Tensor, grid: tuple[int, int], extents: Tensor | None) -> Tensor:
         if not self.settings.saliency:
@@ -153,7 +146,7 @@ class Backbone(nn.Module):
 class ScaleOutput(Block):
     """One output map: the pyramid's level plus the ViT's features, enhanced and normalised."""
 
-    def __init__(self, settings: BackboneSettings, scale: int, vit_width: int, width: int) -> None:
+    def __init__(self, settings: SageSettings, scale: int, vit_width: int, width: int) -> None:
         super().__init__()
         fine, deepest = scale < 2, scale == SCALES - 1
         self.projection = nn.Identity() if width == vit_width else nn.Linear(vit_width, width)
@@ -181,8 +174,3 @@ class ScaleOutput(Block):
         if self.film is not None:
             features = self.film(features, guides["summary"], strength)
         return self.norm(features)
-
-
-def _unfold(maps: Tensor) -> Tensor:
-    """[B, H, W, 4C] to [B, 2H, 2W, C]."""
-    return maps.unflatten(-1, (2, 2, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)

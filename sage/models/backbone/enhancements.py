@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sage.models.layers import zeroed
-from sage.ops import resize
+from sage.models.layers import resized_like, zeroed
 
 SCALES = 4
 AGGREGATED_LAYERS = 8
@@ -100,7 +99,7 @@ class DetailFusion(nn.Module):
         self.gate = nn.Linear(2 * width, width)
 
     def forward(self, features: Tensor, detail: Tensor, strength: Tensor) -> Tensor:
-        local = resize.bilinear(self.projection(detail), (features.shape[1], features.shape[2]))
+        local = resized_like(self.projection(detail), features)
         gate = self.gate(torch.cat([local, (local - features).abs()], -1)).sigmoid()
         return torch.addcmul(features, gate, local * strength)
 

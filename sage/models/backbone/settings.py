@@ -1,4 +1,4 @@
-"""What can be set in the backbone."""
+"""What can be set in SAGE's backbone."""
 
 from typing import Literal
 
@@ -9,7 +9,8 @@ from sage.models.backbone.vit import VitSettings
 from sage.settings import Settings
 
 
-class BackboneSettings(Settings):
+class SageSettings(Settings):
+    type: Literal["sage"] = "sage"
     vit: VitSettings = VitSettings()
     prior_width: int = Field(default=64, ge=8, le=256, multiple_of=8)
     """The spatial prior's channels at stride 4."""

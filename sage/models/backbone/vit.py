@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from sage.device.cpu import plain_attention_is_faster
-from sage.errors import SageError, first_line
+from sage.models.backbone import timm_models
 from sage.models.layers import Block, channels_first, channels_last
 from sage.ops import resize
 from sage.ops.constants import constant
@@ -19,7 +19,7 @@ from sage.settings import Settings
 STRIDE = 16
 
 # timm also takes hub addresses and folders as names; a model file must not send it there.
-_NAME = re.compile(r"vit_(tiny|small|base|large|huge|giant)\w*_dinov[23]\w*(\.\w+)?")
+_NAME = re.compile(r"vit_(tiny|small|base|large|huge|giant)(\w*_dinov[23]\w*|_patch16_224)(\.\w+)?")
 
 
 def is_vit_name(name: str) -> bool:
@@ -36,7 +36,7 @@ class VitSettings(Settings):
     @classmethod
     def _known(cls, name: str) -> str:
         if not is_vit_name(name):
-            raise ValueError("must be one of timm's DINOv2 or DINOv3 ViTs")
+            raise ValueError("must be one of timm's DINOv2, DINOv3 or plain patch16_224 ViTs")
         return name
 
 
@@ -127,25 +127,11 @@ def _rotary_table(rope: nn.Module, grid: tuple[int, int], device: torch.device) 
 
 
 def _create(settings: VitSettings, weights: bool | Path) -> Any:
-    import timm  # takes seconds, which the launcher and `sage score` can do without
-
-    if not timm.is_model(settings.name):
-        raise SageError(f"timm {timm.__version__} has no ViT called {settings.name}.")
-    options: dict = {"num_classes": 0}
+    options: dict[str, Any] = {}
     if settings.width:
         options |= {"embed_dim": settings.width, "num_heads": settings.width // 32}
     if settings.depth:
         options["depth"] = settings.depth
-    if not weights:
-        # timm's layer scale of 1e-5 is meant for long pre-training: it mutes every block.
-        return timm.create_model(settings.name, init_values=0.1, **options)
-    if isinstance(weights, Path):
-        options["pretrained_cfg_overlay"] = {"file": str(weights)}
-    try:
-        return timm.create_model(settings.name, pretrained=True, **options)
-    except Exception as error:
-        source = weights if isinstance(weights, Path) else "the Hugging Face hub"
-        raise SageError(
-            f"Cannot load the weights of {settings.name} from {source}: {first_line(error)}\n"
-            "Give a file for this ViT with --weights FILE, or start at random with --weights none."
-        ) from None
+    if not weights and "dino" in settings.name:
+        options["init_values"] = 0.1  # DINO's layer scale of 1e-5 would mute every block for long
+    return timm_models.create(settings.name, weights, **options)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from sage.data.batch import Batch
 from sage.data.sample import Classes
-from sage.models.backbone import Features
+from sage.models.backbone import Backbone, Features
 from sage.models.heads.base import Head
 from sage.models.layers import zeroed
 from sage.models.noise import Noise
@@ -21,12 +21,10 @@ class ClassifySettings(Settings):
 class ClassifyHead(Head):
     settings_type = ClassifySettings
 
-    def __init__(
-        self, settings: ClassifySettings, widths: tuple[int, ...], classes: Classes
-    ) -> None:
-        super().__init__(settings, widths, classes)
+    def __init__(self, settings: ClassifySettings, backbone: Backbone, classes: Classes) -> None:
+        super().__init__(settings, backbone, classes)
         self.settings = settings
-        width = sum(widths) + widths[-1]
+        width = sum(backbone.widths) + backbone.widths[-1]
         self.norm = nn.LayerNorm(width)
         self.classes = zeroed(nn.Linear(width, len(classes)))
         self.row_names = {"classes": classes.names}

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from sage.data.batch import Batch
 from sage.data.sample import Classes
-from sage.models.backbone import Features
+from sage.models.backbone import Backbone, Features
 from sage.models.heads.base import Head
-from sage.models.layers import Block, Conv, GroupNorm, channels_first
+from sage.models.layers import Block, channels_first, conv_unit
 from sage.models.noise import Noise
 from sage.ops import resize
 from sage.settings import Settings
@@ -24,12 +24,10 @@ class KeypointSettings(Settings):
 class KeypointHead(Head):
     settings_type = KeypointSettings
 
-    def __init__(
-        self, settings: KeypointSettings, widths: tuple[int, ...], classes: Classes
-    ) -> None:
-        super().__init__(settings, widths, classes)
+    def __init__(self, settings: KeypointSettings, backbone: Backbone, classes: Classes) -> None:
+        super().__init__(settings, backbone, classes)
         self.sigma = settings.sigma
-        self.heatmaps = Heatmaps(widths, settings.width, len(classes.keypoints))
+        self.heatmaps = Heatmaps(backbone.widths, settings.width, len(classes.keypoints))
         self.row_names = {"heatmaps.output": classes.keypoints}
 
     def forward(self, features: Features, batch: Batch, noise: Noise) -> tuple[Tensor, None]:
@@ -54,8 +52,7 @@ class Heatmaps(Block):
     def __init__(self, widths: tuple[int, ...], width: int, keypoints: int) -> None:
         super().__init__()
         self.inputs = nn.ModuleList(nn.Linear(channels, width) for channels in widths)
-        units = [(Conv(width, width, bias=False), GroupNorm(width), nn.ReLU()) for _ in range(2)]
-        self.mix = nn.Sequential(*units[0], *units[1])
+        self.mix = nn.Sequential(*(conv_unit(width, width, "group") for _ in range(2)))
         self.output = nn.Linear(width, keypoints)
         nn.init.normal_(self.output.weight, std=0.001)
         nn.init.zeros_(self.output.bias)

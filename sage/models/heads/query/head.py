@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sage.data.batch import Batch
 from sage.data.sample import Classes
-from sage.models.backbone import Features
+from sage.models.backbone import Backbone, Features
 from sage.models.heads.base import Head
 from sage.models.heads.query.classification import NO_OBJECT_WEIGHT
 from sage.models.heads.query.decoder import Decoder, Queries, Readout
@@ -43,10 +43,10 @@ class QueryHead(Head, Scheduled):
     settings_type = QuerySettings
     blend: Tensor
 
-    def __init__(self, settings: QuerySettings, widths: tuple[int, ...], classes: Classes) -> None:
-        super().__init__(settings, widths, classes)
+    def __init__(self, settings: QuerySettings, backbone: Backbone, classes: Classes) -> None:
+        super().__init__(settings, backbone, classes)
         self.settings = settings
-        self.pixel_decoder = PixelDecoder(settings, widths)
+        self.pixel_decoder = PixelDecoder(settings, backbone.widths)
         self.selection = LearnedQueries(settings) if settings.softmax else Selection(settings)
         self.denoising = Denoising(settings, len(classes)) if settings.denoising else None
         self.decoder = Decoder(settings)

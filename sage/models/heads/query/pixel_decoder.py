@@ -5,8 +5,15 @@ from torch import Tensor, nn
 
 from sage.models.heads.query.positions import sine
 from sage.models.heads.query.settings import QuerySettings
-from sage.models.layers import Block, Conv, DeformableAttention, GroupNorm, LayerNorm, mlp
-from sage.ops import resize
+from sage.models.layers import (
+    Block,
+    Conv,
+    DeformableAttention,
+    GroupNorm,
+    LayerNorm,
+    mlp,
+    resized_like,
+)
 from sage.ops.grids import Shapes, cell_centres, to_maps, to_tokens
 
 
@@ -69,5 +76,5 @@ class MaskFeatures(Block):
         )
 
     def forward(self, fine: Tensor, finest_memory: Tensor) -> Tensor:
-        context = resize.bilinear(finest_memory, (fine.shape[1], fine.shape[2]))
+        context = resized_like(finest_memory, fine)
         return self.output(self.lateral(fine) + context)

@@ -1,0 +1,88 @@
+"""Semantic segmentation of circuit boards and other thin structures, scored on connections too."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from torch import Tensor
+
+from sage.data.generated import write_boards
+from sage.data.sample import Classes, Objects, Sample
+from sage.data.warp import MASK_STRIDE, Warp
+from sage.metrics.coco import xywh
+from sage.metrics.connectivity import connections, connectivity_metrics, tally
+from sage.ops.connectivity import components
+from sage.tasks.base import Look
+from sage.tasks.drawing import draw_objects, draw_regions
+from sage.tasks.maps import picture_logits
+from sage.tasks.semantic import SemanticTask, read_positions
+
+FAULTS = Classes(("break", "bridge"), (0, 1))
+
+
+@dataclass
+class Traces:
+    map: np.ndarray  # [H, W] of positions in the class list
+    faults: Objects  # boxes around the breaks and bridges; none without labels
+
+
+class OspcTask(SemanticTask):
+    """The class with the lowest value is the background, and every other one conducts."""
+
+    head_type = "ospc"
+    head_settings = {}
+    headline = ("miou", "ccr")
+    backbones = ("sage", "swin", "vit")
+    stride = MASK_STRIDE
+    marks_faults = True
+
+    def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
+        write_boards(root, train, val, size)
+
+    def targets(self, sample: Sample, view: Warp, classes: Classes) -> tuple[dict, dict]:
+        """`classes`, [H, W], is -1 where ignored; `regions` counts its connected conductors."""
+        canvas = np.full(view.canvas[::-1], -1, np.int32)
+        canvas[: view.extent[1], : view.extent[0]] = read_positions(sample, classes, view)
+        return {}, {"classes": canvas, "regions": np.array(components(canvas > 0)[0])}
+
+    def class_scores(self, look: Look) -> Tensor:
+        return picture_logits(look.outputs["logits"], look.view)
+
+    def decode(
+        self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
+    ) -> Any:
+        guess, boxes, kinds = super().decode(looks, sample, classes, threshold), [], []
+        if sample.label_map is not None:
+            links = connections(read_positions(sample, classes), guess)
+            for kind, regions in enumerate((links.breaks(), links.bridges())):
+                for rows, columns in filter(None, ndimage.find_objects(regions)):
+                    boxes.append([columns.start, rows.start, columns.stop, rows.stop])
+                    kinds.append(kind)
+        return Traces(guess, Objects(np.array(boxes, float).reshape(-1, 4), np.array(kinds, int)))
+
+    def summarise(self, sample: Sample, prediction: Any, classes: Classes) -> Any:
+        return super().summarise(sample, prediction.map, classes)
+
+    def compare(self, truth: np.ndarray, guess: np.ndarray, classes: Classes) -> Any:
+        return super().compare(truth, guess, classes), tally(connections(truth, guess))
+
+    def combine(self, comparisons: Iterable[Any], classes: Classes) -> dict[str, float]:
+        confusions, tallies = zip(*comparisons, strict=True)
+        return super().combine(confusions, classes) | connectivity_metrics(tallies)
+
+    def results(self, prediction: Any, classes: Classes) -> list[dict[str, Any]]:
+        faults = zip(prediction.faults.labels, xywh(prediction.faults.boxes).tolist(), strict=True)
+        marked = [{"fault": FAULTS.names[kind], "bbox": box} for kind, box in faults]
+        return super().results(prediction.map, classes) + marked
+
+    def label_map(self, prediction: Any, classes: Classes) -> Image.Image:
+        return super().label_map(prediction.map, classes)
+
+    def draw(self, image: np.ndarray, prediction: Any, classes: Classes) -> Image.Image:
+        tinted = np.asarray(draw_regions(image, prediction.map - 1, classes.names[1:]))
+        boxes = (prediction.faults.boxes + np.array([-2, -2, 2, 2])) * (len(tinted) // len(image))
+        return draw_objects(tinted, Objects(boxes, prediction.faults.labels), FAULTS)
