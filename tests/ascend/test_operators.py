@@ -53,6 +53,7 @@ def audit_recipe(native, name, folder, fused):
         with auditing(native) as audit:
             train_and_predict(name, folder)
     # The audit must have seen what it claims to have checked.
+    recipe = tiny_recipe(name=name)
     backbone = recipe.model.backbone["type"]
     assert backbone != "sage" or bool(mx_driving.calls) == fused
     assert backbone == "swin" or "scaled_dot_product_attention" in audit.seen
