@@ -1,5 +1,7 @@
 """MMSegmentation's UPerHead under OSPC-seg's two losses."""
 
+import logging
+import warnings
 from typing import Any, Literal
 
 import numpy as np
@@ -84,13 +86,7 @@ class Uper(Block):
 
     def __init__(self, widths: tuple[int, ...], width: int, norm: str) -> None:
         super().__init__()
-        try:
-            from mmseg.models.decode_heads import UPerHead
-        except ImportError as error:
-            raise SageError(
-                f"This head needs MMSegmentation ({first_line(error)}). Install the 'ospc' extra."
-            ) from None
-        self.head = UPerHead(
+        self.head = _uper_head()(
             in_channels=list(widths),
             in_index=[0, 1, 2, 3],
             channels=width,
@@ -103,3 +99,19 @@ class Uper(Block):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         return channels_last(self.head([channels_first(level) for level in maps]))
+
+
+def _uper_head() -> Any:
+    # Importing it brings warnings about compiled operators that this head does not use.
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            from mmseg.models.decode_heads import UPerHead
+    except ImportError as error:
+        raise SageError(
+            f"This head needs MMSegmentation ({first_line(error)}). Install the 'ospc' extra."
+        ) from None
+    finally:
+        logging.disable(logging.NOTSET)
+    return UPerHead
