@@ -79,6 +79,8 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {error.strerror}."
     text = str(error)
+    if "more than 1 value per channel" in text:
+        return "BatchNorm needs two images at a time on each device. Or set model.head.norm=group."
     if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
         return (
             f"Out of memory: {first_line(error)}\nLower --size, or keep the same result with "

@@ -70,6 +70,10 @@ def read_label_map(path: Path) -> np.ndarray:
         values = np.asarray(image.convert("L") if image.mode == "1" else image)
     if values.ndim == 2:
         return values.astype(np.uint8 if values.itemsize == 1 else np.int64)
+    if values.shape[2] in (2, 4) and (values[..., :-1] == values[0, 0, :-1]).all():
+        alpha = values[..., -1]  # one colour, and the shape in its transparency
+        if alpha.min() < alpha.max():
+            return alpha
     if values.shape[2] < 3:  # grey with alpha
         return values[..., 0]
     red, green, blue = values[..., :3].astype(np.int32).transpose(2, 0, 1)

@@ -28,6 +28,7 @@ class ImageSettings(Settings):
     vertical_flip: Fraction = 0.0
     colour: Fraction = 0.0
     """How far brightness, contrast and saturation are jittered."""
+    colour_chance: Fraction = 1.0
     aspect: float = Field(default=0.75, ge=0.25, le=4)
     """Keypoints only, like `half_body`: a crop is `size` high and this many times as wide."""
     rotation: float = Field(default=40, ge=0, le=180)

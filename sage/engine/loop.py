@@ -78,6 +78,7 @@ class TrainLoop(BaseLoop):
         if step and schedule.stage(step / self.max_iters) != schedule.stage(
             (step - 1) / self.max_iters
         ):
+            self._read_reports(leave=0)  # an unread one keeps the old step alive
             runner.start_stage()
         if step and stream.epoch(step) != stream.epoch(step - 1):
             runner.model.head.new_epoch()

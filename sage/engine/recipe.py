@@ -156,7 +156,8 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
     if (init := options.get("model.init")) and not {"model.size", "model.weights"} & options.keys():
         spec = read_spec(Path(str(init)))
         options = {"model.size": spec.size} | options
-        part = "swin" if values.get("model", {}).get("encoder") == "swin" else "vit"
+        kind = options.get("model.encoder", values.get("model", {}).get("encoder"))
+        part = "swin" if kind == "swin" else "vit"
         if encoder := spec.backbone.model_dump().get(part):
             options = {f"model.backbone.{part}": encoder} | options
     if size := SIZES.get(str(options.get("model.size"))):

@@ -1,6 +1,7 @@
 """The runner: joins a recipe's data, model and step, and keeps its work directory."""
 
 import copy
+import gc
 import logging
 import time
 import uuid
@@ -83,8 +84,10 @@ class SageRunner(Runner):
         if saved is not None:
             check_fit(self.files.checkpoints, saved.weights, model.state_dict())
             model.load_state_dict(saved.trained_weights)
-        elif (init := self.recipe.model.init) and self.group.is_main:
-            logger.info(f"Starting from {init}\n{transfer(load_model(Path(init)), model)}")
+        elif self.group.is_main:
+            if init := self.recipe.model.init:
+                logger.info(f"Starting from {init}\n{transfer(load_model(Path(init)), model)}")
+            model.head.start(model.backbone)
         return model
 
     def _build_step(self, model: Model, steps: int) -> Step:
@@ -97,9 +100,11 @@ class SageRunner(Runner):
         torch.manual_seed(self.recipe.train.seed + self.iter)
         self.model = Model(self.model.spec)
         self.model.load_state_dict(carried, strict=False)
-        del carried, self.step  # before the new step takes its memory
+        self.step.close()
+        del carried, self.step
+        gc.collect()  # before the new step takes its memory
         self.step = self._build_step(self.model, self.max_iters)
-        logger.info(f"A new stage begins at step {self.iter + 1}")
+        logger.info(f"A new stage begins at step {self.iter + 1}, with a fresh model and optimiser")
 
     def train(self) -> Model:
         """Train to the end, from the newest checkpoint if there is one."""

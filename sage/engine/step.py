@@ -68,6 +68,9 @@ class Step(ABC):
     def restore(self, weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
         """The inverse of `weights` and `state`."""
 
+    def close(self) -> None:  # noqa: B027
+        """Undo whatever would keep it alive once it is dropped."""
+
     def totals(self, batches: Sequence[Batch]) -> Tensor:
         """The head's counts over the whole step, in a tensor that keeps its address."""
         counts = torch.from_numpy(

@@ -56,6 +56,7 @@ class ZeroStep(Step):
             "train_micro_batch_size_per_gpu": 1,
             "gradient_accumulation_steps": 1,
             "gradient_clipping": self.recipe.optimizer.clip or 0,  # left out, it would be 1
+            "zero_allow_untested_optimizer": True,  # SGD
             "zero_optimization": {
                 "stage": self.stage,
                 "reduce_bucket_size": min(
@@ -127,6 +128,9 @@ class ZeroStep(Step):
         *values, stops = self.device.read(sums).tolist()
         norm = float(self.engine.get_global_grad_norm() or 0)
         return lambda: Report(dict(zip(terms, values, strict=True)), norm, skipped, stops > 0)
+
+    def close(self) -> None:
+        self.engine.destroy()
 
     def weights(self) -> dict[str, Tensor]:
         whole = self._gather("average" if self.recipe.train.ema else "weight")

@@ -56,8 +56,6 @@ class Model(nn.Module):
         kind = HEADS[spec.head_type]
         settings = kind.settings_type.model_validate(spec.head)
         self.head = kind(settings, self.backbone, spec.classes)
-        if weights:
-            self.head.fetch_weights()
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD), persistent=False)
         self._scheduled = [module for module in self.modules() if isinstance(module, Scheduled)]

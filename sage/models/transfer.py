@@ -1,6 +1,7 @@
 """Starting a model from another, which may have another task or other classes."""
 
 from collections import defaultdict
+from math import isqrt
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from sage.errors import SageError, some
 from sage.models.backbone import SageBackbone
 from sage.models.model import Model
+from sage.ops import resize
 
 
 @torch.no_grad()
@@ -18,6 +20,10 @@ def transfer(source: Model, target: Model) -> str:
     offered, tensors = source.state_dict(), target.state_dict()
     kept: dict[str, list[bool]] = defaultdict(list)
     shared_rows: set[str] = set()
+    # But for batch statistics, a head's buffers describe the run that it was in.
+    for name, _ in source.head.named_buffers("head"):
+        if "running_" not in name:
+            offered.pop(name, None)
     for name, tensor in tensors.items():
         layer = name.removeprefix("head.").rpartition(".")[0]
         theirs = offered.get(name)
@@ -29,6 +35,11 @@ def transfer(source: Model, target: Model) -> str:
             )
             shared_rows.update(rows)
             fits = bool(rows)
+        elif name.endswith("relative_position_bias_table") and theirs.shape[1] == tensor.shape[1]:
+            # Swin's windows, and so these tables, depend on the image size.
+            old, new = isqrt(len(theirs)), isqrt(len(tensor))
+            tensor.copy_(resize.bicubic(theirs.view(1, old, old, -1), (new, new)).view_as(tensor))
+            fits = True
         elif fits := theirs.shape == tensor.shape:
             tensor.copy_(theirs)
         kept[".".join(name.split(".")[:2])].append(fits)
@@ -36,7 +47,7 @@ def transfer(source: Model, target: Model) -> str:
     if not all(kept.get("backbone.vit", []) + kept.get("backbone.swin", [])):
         raise SageError(
             f"The --init model has another ViT or Swin (size {source.spec.size}, encoder "
-            f"{source.spec.backbone.type}). Leave out --model and --weights to take its own."
+            f"{source.spec.backbone.type}). Use that encoder, without --model or --weights."
         )
     groups = {
         "kept": [part for part, fits in kept.items() if all(fits)],

@@ -74,7 +74,8 @@ class Task(ABC):
         """A training example, which depends on the arguments alone."""
         image = read_image(sample)
         view = self.training_view(settings, classes, sample, (image.shape[1], image.shape[0]), rng)
-        canvas = view.image(jitter_colours(image, settings.colour, rng))
+        jittered = jitter_colours(image, settings.colour, rng)
+        canvas = view.image(jittered if rng.random() < settings.colour_chance else image)
         return Example(sample, view, canvas, *self.targets(sample, view, classes))
 
     def training_view(

@@ -11,6 +11,7 @@ import torch
 from sage.data.loader import Stream
 from sage.device import select_device
 from sage.engine.cluster.group import Group
+from sage.models.file import read_model
 from tests.engine import ranks
 from tests.engine.jobs import ROOT, Job, final_state, training
 from tests.helpers import assert_same
@@ -77,6 +78,42 @@ def test_a_run_moves_between_strategies_and_device_counts(sage, shapes, tmp_path
     position, found = final_state(work)
     assert position["step"] == 6 and "mask_ap" in position["metrics"]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+PAPERS = """
+import sys
+from pathlib import Path
+from sage.engine.cluster.group import joined
+from sage.engine.evaluation import read_checked
+from sage.engine.runner import SageRunner
+from sage.tasks import get_task
+from tests.helpers import tiny_recipe
+
+CASES = {
+    "ospc": {},
+    "emlr": {"runtime.zero": 2},
+    "saf_sd": {"runtime.zero": 1, "optimizer.type": "SGD"},
+}
+if __name__ == "__main__":
+    with joined("cpu", "fp32") as (device, group):
+        for name, data in zip(CASES, map(Path, sys.argv[1:])):
+            options = CASES[name] | {"optimizer.lr": 1e-5, "work_dir": f"{name}_{group.size}"}
+            alone = {} if group.size > 1 else {"runtime.zero": 0}
+            recipe = tiny_recipe(options | alone | {"train.steps": 5}, name)
+            SageRunner(recipe, read_checked(get_task(name), data, group), device, group).train()
+"""
+
+
+@needs_deepspeed
+def test_epochs_stages_and_sgd_are_the_same_on_two_ranks(generated, tmp_path):
+    (tmp_path / "papers.py").write_text(PAPERS)
+    words = ["papers", *map(generated, ("ospc", "emlr", "saf_sd"))]
+    for command in ([sys.executable, "-m", *words], launch(2, *words)):
+        with Job(tmp_path / "log", command, cwd=tmp_path) as job:
+            job.finish()
+    for name in ("ospc", "emlr", "saf_sd"):
+        one, two = (read_model(tmp_path / f"{name}_{n}/last.safetensors")[1] for n in (1, 2))
+        torch.testing.assert_close(one, two, atol=1e-4, rtol=2e-3)
 
 
 SCORE = """

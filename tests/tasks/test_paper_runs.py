@@ -9,6 +9,7 @@ from sage.data.formats.binary_masks import read_mask
 from sage.data.sample import Sample
 from sage.data.warp import ImageSettings
 from sage.engine.train import train
+from sage.errors import SageError
 from sage.models.file import load_model, read_model
 from sage.tasks import get_task
 from sage.tasks.base import Look
@@ -97,6 +98,30 @@ def test_saved_grey_maps_score_as_the_model_does_and_crf_is_a_switch(
 def test_binary_masks_in_their_usual_forms(tmp_path, values):
     Image.fromarray(np.array([values], np.uint8)).save(tmp_path / "mask.png")
     assert read_mask(tmp_path / "mask.png").tolist() == [[0, 255, 0]]
+
+
+def test_masks_in_palettes_and_in_transparency_and_of_unclear_ids(tmp_path):
+    grey = Image.fromarray(np.array([[0, 255, 0]], np.uint8))
+    white = Image.new("RGBA", (3, 1), "white")
+    white.putalpha(grey)
+    for image in (grey.convert("RGB").quantize(2), white):
+        image.save(tmp_path / "mask.png")
+        assert read_mask(tmp_path / "mask.png").tolist() == [[0, 255, 0]]
+    Image.fromarray(np.array([[0, 1, 2]], np.uint8)).save(tmp_path / "mask.png")
+    with pytest.raises(SageError, match="several values up to 2"):
+        read_mask(tmp_path / "mask.png")
+
+
+def test_init_crosses_swins_image_sizes_and_leaves_focal_weights_behind(generated, tmp_path):
+    swin = {"model.encoder": "swin", "train.steps": 5}
+    source = run(generated, "ospc", tmp_path / "a", swin)
+    changes = {
+        "model.init": str(source.files.last),
+        "image.size": 96,
+        "model.head.dynamic_weights": False,
+    }
+    target = run(generated, "ospc", tmp_path / "b", swin | changes)
+    assert source.model.head.focal.weights.max() > 0.25 == target.model.head.focal.weights.max()
 
 
 def test_a_stretched_mask_comes_back_to_its_pixels(tmp_path):

@@ -25,9 +25,9 @@ Pairs = list[tuple[str | None, Path, Path]]
 
 MOST_CLASSES = 1000
 _MASK_FOLDER = re.compile(
-    r"annot|mask|label|segmentationclass|ground.?truth|(?<![a-z])(gt|ann|edge)(?![a-z])"
+    r"annot|mask|(?<!un)label|segmentationclass|ground.?truth|(?<![a-z])(gt|ann|edge)(?![a-z])"
 )
-_LOSSY = (".jpg", ".jpeg")
+LOSSY = (".jpg", ".jpeg")
 _GREY = 0x010101
 _COLOUR = 1 << 24  # added to a colour, so that blue is not taken for the grey of the same number
 
@@ -36,7 +36,7 @@ def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> 
     layout = Layout(root, settings, lists="Segmentation")
     pairs = find_pairs(layout)
     masks = [mask for _, _, mask in pairs]
-    if lossy := [mask.name for mask in masks if mask.suffix.lower() in _LOSSY]:
+    if lossy := [mask.name for mask in masks if mask.suffix.lower() in LOSSY]:
         raise SageError(f"JPEG changes a mask's values: {some(lossy)}. Export the masks as PNG.")
 
     classes = classes or ade20k_classes(layout.files)
@@ -174,7 +174,7 @@ def paired_results(truth: Path, predictions: Path, lossy: bool = False) -> list[
     for folder in (truth, predictions):
         images = find_images(folder)
         # Beside PNGs, JPEGs are photos or drawings.
-        masks = [path for path in images if path.suffix.lower() not in _LOSSY] or images * lossy
+        masks = [path for path in images if path.suffix.lower() not in LOSSY] or images * lossy
         by_name.append({LABEL_ENDING.sub("", path.stem): path for path in masks})
         if not masks or len(by_name[-1]) < len(masks):
             raise SageError(f"{folder} is not a folder of PNG masks, each with its own name.")

@@ -134,9 +134,9 @@ class Layout:
                 return closer
         return images
 
-    def use_of(self, image: Path) -> str | None:
+    def use_of(self, image: Path, unlisted: SplitName | None = None) -> str | None:
         """From its folder's name, or else from the lists. Without either, it is for training."""
-        split = self._split_of(image)
+        split = self._split_of(image) or unlisted
         return split and self.settings.use_of(split)
 
     def _split_of(self, image: Path) -> SplitName | None:

@@ -15,5 +15,8 @@ def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> 
         raise SageError(f"There are no images in {root}.")
     if masks := len(layout.images) - len(images):
         layout.notes.append(f"{masks} images are in folders named as masks are, and are left out.")
-    samples = ((layout.use_of(image), Sample(image, layout.sample_id(image))) for image in images)
+    samples = (
+        (layout.use_of(image, unlisted="train"), Sample(image, layout.sample_id(image)))
+        for image in images
+    )
     return Dataset(Classes(("image",), (0,)), into_splits(samples), layout.notes)

@@ -58,8 +58,8 @@ class Head(nn.Module):
 
     # The rest is optional, and never recorded.
 
-    def fetch_weights(self) -> None:
-        """Load any pretrained parts of its own."""
+    def start(self, backbone: Backbone) -> None:
+        """On rank 0, when a new run's backbone has its first weights."""
 
     def settle(self, add_up: Callable[[Tensor], None]) -> None:
         """After a step's last micro-batch. `add_up` sums a tensor over all devices."""

@@ -46,6 +46,9 @@ class EmlrHead(Head):
         )
         self.output = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vit.width))
 
+    def start(self, backbone: Backbone) -> None:
+        self.teacher.load_state_dict(backbone.encoder.state_dict())
+
     def next_stage(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """At the breakpoint the student becomes the teacher, and all else starts afresh."""
         student = {n: t for n, t in weights.items() if n.startswith("backbone.vit.")}

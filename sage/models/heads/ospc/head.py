@@ -5,7 +5,7 @@ import warnings
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from sage.data.batch import Batch
@@ -26,6 +26,9 @@ class OspcSettings(Settings):
     norm: Literal["group", "batch"] = "group"
     dynamic_weights: bool = True
     """Off, the focal loss weighs all classes alike."""
+    alpha: PositiveFloat = 0.25
+    gamma: NonNegativeFloat = 2.0
+    """With 0, an `alpha` of 1 and no dynamic weights, the loss is plain cross-entropy."""
     focal_weight: NonNegativeFloat = 0.7
     connectivity_weight: NonNegativeFloat = 0.3
     """0 switches the connectivity loss off, and with it the step's read of the device."""
@@ -39,7 +42,9 @@ class OspcHead(Head):
         self.settings = settings
         self.uper = Uper(backbone.widths, settings.width, settings.norm)
         self.classes = nn.Linear(settings.width, len(classes))
-        self.focal = DynamicFocal(len(classes), settings.dynamic_weights)
+        self.focal = DynamicFocal(
+            len(classes), settings.dynamic_weights, settings.alpha, settings.gamma
+        )
         self.row_names = {"classes": classes.names}
 
     def counts(self, batch: Batch) -> list[float]:

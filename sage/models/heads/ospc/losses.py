@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from sage.metrics.connectivity import connections
 
-LEAST_WEIGHT, MOST_WEIGHT = 0.25, 5.0
+MOST_WEIGHT = 5.0
 
 
 class DynamicFocal(nn.Module):
@@ -16,10 +16,10 @@ class DynamicFocal(nn.Module):
     tally: Tensor
     epoch_tally: Tensor
 
-    def __init__(self, classes: int, dynamic: bool) -> None:
+    def __init__(self, classes: int, dynamic: bool, alpha: float = 0.25, gamma: float = 2) -> None:
         super().__init__()
-        self.dynamic = dynamic
-        self.register_buffer("weights", torch.full((classes,), LEAST_WEIGHT))
+        self.dynamic, self.alpha, self.gamma = dynamic, alpha, gamma
+        self.register_buffer("weights", torch.full((classes,), float(alpha)))
         # Each class's pixels that were labelled, predicted, and both.
         self.register_buffer("tally", torch.zeros(3, classes, dtype=torch.int64), persistent=False)
         self.register_buffer("epoch_tally", torch.zeros_like(self.tally))
@@ -33,16 +33,20 @@ class DynamicFocal(nn.Module):
             [m.sum((0, 1, 2)) for m in (labelled, predicted, labelled & predicted)]
         )
         right = (log_chances * labelled).sum(-1)
-        return -((self.weights * labelled).sum(-1) * (1 - right.exp()).square() * right).sum()
+        return -(
+            (self.weights * labelled).sum(-1)
+            * (1 - right.exp()).clamp(min=1e-6) ** self.gamma
+            * right
+        ).sum()
 
     def new_epoch(self) -> None:
         labelled, predicted, both = self.epoch_tally.float()
         error = (1 - both / (labelled + predicted - both).clamp(min=1)).clamp(min=0.01)
-        scaled = (LEAST_WEIGHT * error / error.masked_fill(labelled == 0, 1).min()).clamp(
+        scaled = (self.alpha * error / error.masked_fill(labelled == 0, 1).min()).clamp(
             max=MOST_WEIGHT
         )
         if self.dynamic:
-            self.weights.copy_(scaled.masked_fill(labelled == 0, LEAST_WEIGHT))
+            self.weights.copy_(scaled.masked_fill(labelled == 0, self.alpha))
         self.epoch_tally.zero_()
 
 

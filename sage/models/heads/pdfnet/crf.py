@@ -38,15 +38,8 @@ def _mean_field(patches: Tensor) -> Tensor:
     chances, inside, colours = patches.mT.split([1, 1, 3], -1)
     line = torch.arange(_SIDE, device=patches.device).float()
     places = torch.stack(torch.meshgrid(line, line, indexing="ij"), -1).flatten(0, 1)
-    # Centred, so that float32 keeps the small distances between large values.
-    features = torch.cat(
-        [(places / BILATERAL_SPREAD).expand(len(patches), -1, -1), colours / COLOUR_SPREAD], -1
-    )
-    features = features - features.mean(1, keepdim=True)
-    half_square, one = features.square().sum(-1, keepdim=True) / -2, torch.ones_like(inside)
-    exponents = (
-        torch.cat([features, half_square, one], -1) @ torch.cat([features, one, half_square], -1).mT
-    )
+    nearness = places.expand(len(patches), -1, -1) / BILATERAL_SPREAD
+    exponents = _half_distances(torch.cat([nearness, colours / COLOUR_SPREAD], -1))
     bilateral = exponents.clamp_(-50, 0).exp_()  # lower would give denormals, which are slow
     bilateral.diagonal(0, 1, 2).zero_()
     blur = ((line[:, None] - line).square() / (-2 * SPATIAL_SPREAD**2)).exp()
@@ -55,7 +48,9 @@ def _mean_field(patches: Tensor) -> Tensor:
         near = (blur @ votes.view(-1, _SIDE, _SIDE) @ blur).view_as(votes) - votes
         return torch.cat([near, bilateral @ votes], -1)
 
-    scale = chances.new_tensor([SPATIAL_WEIGHT, BILATERAL_WEIGHT]) / (messages(inside * one) + 1e-8)
+    scale = chances.new_tensor([SPATIAL_WEIGHT, BILATERAL_WEIGHT]) / (
+        messages(inside.contiguous()) + 1e-8
+    )
     belief = chances.clamp(0.01, 0.99)
     unary = belief.logit()
     for _ in range(ITERATIONS):
@@ -63,3 +58,22 @@ def _mean_field(patches: Tensor) -> Tensor:
             unary + (scale * messages((2 * belief - 1) * inside)).sum(-1, keepdim=True)
         ).sigmoid()
     return belief[..., 0]
+
+
+def _half_distances(features: Tensor) -> Tensor:
+    """[N, pixels, pixels]: minus half the squared distances, as one matrix product."""
+    # Large terms cancel here, which takes centred features and all of float32's digits.
+    features = features - features.mean(1, keepdim=True)
+    half_square, one = (
+        features.square().sum(-1, keepdim=True) / -2,
+        torch.ones_like(features[..., :1]),
+    )
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        return (
+            torch.cat([features, half_square, one], -1)
+            @ torch.cat([features, one, half_square], -1).mT
+        )
+    finally:
+        torch.set_float32_matmul_precision(precision)

@@ -42,7 +42,7 @@ class SafSdHead(Head):
             if settings.judges:
                 self.training_only["judges"] = Judges(settings.attention_layers)
 
-    def fetch_weights(self) -> None:
+    def start(self, backbone: Backbone) -> None:
         if self.settings.distillation and self.settings.judges:
             self.training_only["judges"].build(pretrained=True)
 
