@@ -87,7 +87,12 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, stride, padding, dilation, **options)
 
     def forward(self, x: Tensor) -> Tensor:
-        return channels_last(super().forward(channels_first(x.contiguous())))
+        maps = channels_first(x.contiguous())
+        if x.is_cpu and self.groups > 1 and self.dilation != (1, 1):
+            # In bfloat16, oneDNN reads uninitialised memory into this kind's weight gradient.
+            with torch.autocast("cpu", enabled=False):
+                return channels_last(super().forward(maps.float())).to(x.dtype)
+        return channels_last(super().forward(maps))
 
 
 def conv_unit(inputs: int, outputs: int, norm: str, kernel: int = 3, **options: Any) -> nn.Module:

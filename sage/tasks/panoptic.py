@@ -70,10 +70,12 @@ class PanopticTask(Task):
         scores, labels = (tensor.cpu().numpy() for tensor in chances.max(-1))
 
         won = np.bincount(owners.ravel() + 1, minlength=len(labels) + 1)[1:]
-        queries = np.flatnonzero((won > 0) & (won >= LEAST_KEPT * areas))
+        # The queries of one stuff class become one segment, so what they lose to each other counts.
+        stuff = np.isin(labels, classes.stuff)
+        kept = np.where(stuff, np.bincount(labels, won)[labels], won)
+        queries = np.flatnonzero((won > 0) & (kept >= LEAST_KEPT * areas))
         queries = queries[np.argsort(-scores[queries], kind="stable")]
-        # The queries of one stuff class become one segment.
-        keys = np.where(np.isin(labels[queries], classes.stuff), -1 - labels[queries], queries)
+        keys = np.where(stuff[queries], -1 - labels[queries], queries)
         _, firsts, positions = np.unique(keys, return_index=True, return_inverse=True)
         renumbered = np.full(len(labels) + 1, -1, np.int32)
         renumbered[queries] = positions

@@ -12,11 +12,11 @@ from sage.models.backbone.swin import SwinBackbone, SwinBackboneSettings
 from sage.models.heads.ospc.losses import DynamicFocal, connectivity_loss, find_faults
 from sage.models.heads.pdfnet import crf
 from sage.models.heads.pdfnet.head import structure_loss
-from sage.models.heads.pdfnet.modules import DynamicUpsampling
+from sage.models.heads.pdfnet.modules import DynamicUpsampling, depthwise
 from sage.models.heads.saf_sd import teacher
 from sage.models.heads.saf_sd.settings import SafSdSettings
 from sage.tasks import get_task
-from tests.helpers import gradients, shake, tiny_model, tiny_recipe
+from tests.helpers import assert_same, gradients, shake, tiny_model, tiny_recipe
 
 SWITCHES = {
     "pdfnet": [
@@ -75,6 +75,16 @@ def test_dynamic_upsampling_is_grid_sampling_with_border_padding():
         maps.permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=False
     )
     torch.testing.assert_close(upsample(maps), expected.permute(0, 2, 3, 1))
+
+
+def test_a_dilated_depthwise_gradient_does_not_depend_on_what_memory_held():
+    conv, maps = depthwise(32, 7, dilation=3), torch.randn(4, 56, 56, 32).bfloat16()
+    expected = gradients(conv, conv(maps.float()).square().sum())
+    with torch.autocast("cpu"):
+        loss = conv(maps).float().square().sum()
+    litter = [torch.full((2**power,), torch.nan) for power in range(4, 23) for _ in range(3)]
+    del litter
+    assert_same(gradients(conv, loss), expected, 0.02)
 
 
 def test_structure_loss_follows_its_formula():
