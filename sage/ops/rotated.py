@@ -64,16 +64,17 @@ def _mean_clamped(a: Tensor, b: Tensor, limit: Tensor) -> Tensor:
     return (within * (first + last) / 2 + limit * (above - below)) / (within + above + below)
 
 
-def rotated_l1(a: Tensor, b: Tensor) -> Tensor:
-    """The L1 distance to the nearest way of writing `b`."""
-    centres = (a[..., :2] - b[..., :2]).abs().sum(-1)
-    (a_width, a_height, a_angle), (b_width, b_height, b_angle) = (
-        boxes[..., 2:].unbind(-1) for boxes in (a, b)
-    )
-    angle = ((a_angle - b_angle + 0.5) % 1 - 0.5).abs()
-    same = (a_width - b_width).abs() + (a_height - b_height).abs() + angle
-    swapped = (a_width - b_height).abs() + (a_height - b_width).abs() + 0.5 - angle
-    return centres + torch.minimum(same, swapped)
+def rotated_l1(guess: Tensor, truth: Tensor) -> Tensor:
+    """The L1 distance to `truth`, written with its long side as the width.
+
+    The squarer it is, the more its angle counts modulo a quarter turn instead of a half.
+    """
+    long, short = truth[..., 2:4].amax(-1), truth[..., 2:4].amin(-1)
+    gap = guess[..., 4] - truth[..., 4] - 0.5 * (truth[..., 3] > truth[..., 2])
+    half = ((gap + 0.5) % 1 - 0.5).abs()
+    angle = torch.lerp(half, torch.minimum(half, 0.5 - half), short / long.clamp(min=_TINY))
+    centres = (guess[..., :2] - truth[..., :2]).abs().sum(-1)
+    return centres + (guess[..., 2] - long).abs() + (guess[..., 3] - short).abs() + angle
 
 
 def kld_loss(guess: Tensor, truth: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class Denoising(nn.Module):
     def forward(self, batch: Batch, noise: Noise) -> tuple[Queries, Copies]:
         settings, classes = self.settings, self.labels.num_embeddings
         copies = lay_out(batch["valid"], settings.denoising)
-        draws = noise.uniform(settings.denoising, 6)
+        draws = noise.uniform(settings.denoising, 2 + batch["boxes"].shape[-1])
 
         random_labels = (draws[..., 0] * classes).long().clamp(max=classes - 1)
         labels = batch["labels"].gather(1, copies.objects)
@@ -61,6 +61,6 @@ class Denoising(nn.Module):
         one_hot = labels[..., None] == torch.arange(classes, device=labels.device)
         content = (one_hot.float() @ self.labels.weight).float()
 
-        amounts = settings.box_noise * (2 * draws[..., 2:] - 1)
-        boxes = jitter(take(batch["boxes"], copies.objects), amounts)
+        amounts = 2 * draws[..., 2:] - 1
+        boxes = jitter(take(batch["boxes"], copies.objects), amounts, settings.box_noise)
         return Queries(content, boxes, copies.weights > 0), copies

@@ -3,7 +3,6 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sage.models.heads.query.positions import sine
@@ -21,8 +20,7 @@ def move(boxes: Tensor, change: Tensor) -> Tensor:
     if not is_rotated(change):
         return moved
     angle = boxes[..., 4:] if is_rotated(boxes) else 0.5  # an anchor has none
-    # A quarter is the sigmoid's slope at its middle, so all five move at a like pace.
-    return torch.cat([moved, (angle + change[..., 4:].float() / 4) % 1], -1)
+    return torch.cat([moved, (angle + change[..., 4:].float()) % 1], -1)
 
 
 def encode(boxes: Tensor, width: int) -> Tensor:
@@ -33,11 +31,15 @@ def encode(boxes: Tensor, width: int) -> Tensor:
     return sine(boxes, width)
 
 
-def jitter(boxes: Tensor, amounts: Tensor) -> Tensor:
-    """Shift by up to half a side and resize by up to a side, for [..., 4] amounts of -1 to 1."""
+def jitter(boxes: Tensor, amounts: Tensor, strength: float) -> Tensor:
+    """`amounts`, from -1 to 1, have the boxes' shape. At full `strength` a box shifts by up to
+    half a side and is resized by up to a side.
+
+    An angle is drawn anew: given the true one, the decoder would learn to leave angles alone.
+    """
     sides = boxes[..., 2:4]
-    change = amounts * torch.cat([sides / 2, sides], -1)
-    return (boxes + F.pad(change, (0, boxes.shape[-1] - 4))).clamp(0, 1)
+    change = strength * amounts[..., :4] * torch.cat([sides / 2, sides], -1)
+    return torch.cat([(boxes[..., :4] + change).clamp(0, 1), (amounts[..., 4:] + 1) / 2], -1)
 
 
 def differences(guess: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:

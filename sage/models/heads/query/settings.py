@@ -46,7 +46,7 @@ class QuerySettings(Settings):
     decoder_layers: int = Field(default=9, ge=1, le=24)
     decoder_ffn: int = Field(default=2048, ge=32, le=8192)
     queries: int = Field(default=300, ge=1, le=10000)
-    denoising: int = Field(default=100, ge=0, le=300)
+    denoising: int = Field(default=100, ge=0, le=280)
     """Denoising queries an image; 0 turns denoising off."""
     label_noise: Fraction = 0.2
     box_noise: Fraction = 0.4
