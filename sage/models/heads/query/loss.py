@@ -58,7 +58,8 @@ class Losses(Block):
             "overlap": weights.overlap * overlap,
         }
         if outputs.embeddings is not None and points is not None and probes is not None:
-            terms |= self._masks(take(outputs.embeddings, pairs.queries), pairs, points, probes)
+            embeddings = take(outputs.embeddings, pairs.queries)
+            terms.update(self._masks(embeddings, pairs, points, probes))
         sums = {name: (term * pairs.weights).sum() for name, term in terms.items()}
         sums["class"] = sums["class"] + weights.classes * (background * query_weights).sum()
         return sums
