@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import psutil
+import torch
 from torch.distributed import DistError, TCPStore
 from torch.distributed import run as torchrun
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -95,8 +96,15 @@ def _private_store() -> TCPStore:
         os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
     listener = socket.create_server((LOOPBACK, 0))
     port = listener.getsockname()[1]
+    # In older releases, such as 2.7, only the legacy store takes a socket that is already open.
+    libuv = torch.__version__ >= "2.14"
     return TCPStore(
-        LOOPBACK, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach()
+        LOOPBACK,
+        port,
+        is_master=True,
+        multi_tenant=True,
+        master_listen_fd=listener.detach(),
+        use_libuv=libuv,
     )
 
 
