@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from sage.data.crop import Crop, mirror_order
-from sage.data.formats import coco, coco_keypoints, coco_results
+from sage.data.formats import coco_keypoints, coco_results
 from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_keypoints
 from sage.data.sample import Classes, Dataset, Objects, Sample, Split
@@ -111,9 +111,7 @@ class KeypointTask(Task):
         self, truth: Path, predictions: Path, settings: DataSettings | None = None
     ) -> dict[str, float]:
         file = coco_keypoints.KeypointFile(truth)
-        classes = coco.classes_in([file])
-        samples = list(file.samples(classes, Path()))
-        found, _ = coco_results.read_results(predictions, file, samples, classes)
+        samples, classes, found, _ = coco_results.read_results(predictions, file)
         return self.score(samples, found, classes)
 
     def results(self, prediction: Objects, classes: Classes) -> list[dict[str, Any]]:

@@ -96,9 +96,7 @@ class ObjectTask(Task):
         self, truth: Path, predictions: Path, settings: DataSettings | None = None
     ) -> dict[str, float]:
         file = coco.CocoFile(truth)
-        classes = coco.classes_in([file])
-        samples = list(file.samples(classes, Path()))
-        found, fields = coco_results.read_results(predictions, file, samples, classes)
+        samples, classes, found, fields = coco_results.read_results(predictions, file)
         if self.masks and "segmentation" not in fields:
             raise SageError(f"{predictions} has entries without masks. Score it as 'detect'.")
         kinds = self.kinds if "bbox" in fields else self.kinds[:1]

@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from sage.data import masks
-from sage.data.formats.coco import MALFORMED, CocoFile, explain, image_key, parse_box, parse_mask
+from sage.data.formats.coco import (
+    MALFORMED,
+    CocoFile,
+    classes_in,
+    explain,
+    image_key,
+    parse_box,
+    parse_mask,
+)
 from sage.data.formats.coco_keypoints import parse_keypoints
 from sage.data.formats.layout import label_of, warn_of_unknown
 from sage.data.sample import Classes, Objects, Sample, mask_column
@@ -41,12 +49,14 @@ def to_results(found: Objects, classes: Classes) -> list[dict[str, Any]]:
 
 
 def read_results(
-    path: Path, truth: CocoFile, samples: Sequence[Sample], classes: Classes
-) -> tuple[dict[int | str, Objects], set[str]]:
-    """The objects by sample id, and the fields that every entry has.
+    path: Path, truth: CocoFile
+) -> tuple[list[Sample], Classes, dict[int | str, Objects], set[str]]:
+    """The truth's samples and classes, the objects by sample id, and the fields of every entry.
 
     An entry's `file_name` and `category_name`, which `sage predict` writes, go before its ids.
     """
+    classes = classes_in([truth])
+    samples = list(truth.samples(classes, Path()))
     entries = read_json(path)
     if not isinstance(entries, list):
         raise SageError(f"{path} is not a COCO results file, which is a list of objects found.")
@@ -68,7 +78,7 @@ def read_results(
         except MALFORMED as error:
             raise SageError(f"{path}, entry {number}: {explain(error)}.") from None
     warn_of_unknown(unknown, path)
-    return {key: _objects(found) for key, found in rows.items()}, fields
+    return samples, classes, {key: _objects(found) for key, found in rows.items()}, fields
 
 
 class _ImageIndex:
