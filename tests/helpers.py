@@ -65,6 +65,15 @@ def assert_same(a, b, tolerance=0.0):
     torch.testing.assert_close(a, b, rtol=0, atol=tolerance * scale)
 
 
+def assert_same_gradients(a, b):
+    """For sums that were added in another order. There a rounding error can tip a ReLU or a
+    max-pool, which changes the few layers before it by a percent, and nothing else."""
+    assert a.keys() == b.keys()
+    scale = max(float(tensor.abs().max()) for tensor in a.values())
+    errors = torch.tensor([float((a[name] - b[name]).abs().max()) / scale for name in a])
+    assert errors.max() < 0.03 and errors.quantile(0.9) < 1e-3
+
+
 def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)

@@ -10,6 +10,7 @@ from ultrafast_pycocotools import COCO, COCOeval
 
 from sage.data import masks
 from sage.data.sample import Classes, Objects, Sample
+from sage.metrics import per_class
 
 STATISTICS = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -43,9 +44,13 @@ def coco_metrics(
             by_box = kind == "box" and guess.box_scores is not None
             scores = guess.box_scores if by_box else guess.scores
             results += _rows(guess, key, kind, sample.size, score=scores)
-    values = _evaluate(images, labels, results, classes, _IOU_TYPES[kind])
+    values, precision = _evaluate(images, labels, results, classes, _IOU_TYPES[kind])
+    by_class = precision[:, :, :, 0, -1].mean((0, 1))  # at any area; -1 for a class with no labels
     named = zip(KEYPOINT_STATISTICS if kind == "keypoint" else STATISTICS, values, strict=True)
-    return {f"{kind}_{name}": float(value) for name, value in named if value >= 0}
+    metrics = {f"{kind}_{name}": float(value) for name, value in named if value >= 0}
+    return metrics | per_class(
+        f"{kind}_ap", classes.names, np.where(by_class < 0, np.nan, by_class)
+    )
 
 
 def _rows(
@@ -79,7 +84,7 @@ def xywh(boxes: np.ndarray) -> np.ndarray:
 
 def _evaluate(
     images: list[dict], labels: list[dict], results: list[dict], classes: Classes, iou_type: str
-) -> Sequence[float]:
+) -> tuple[Sequence[float], np.ndarray]:
     # Numbered from 1: COCO's matching takes the id 0 for "no match".
     for number, label in enumerate(labels, 1):
         label.update(id=number, iscrowd=int(label["iscrowd"]))
@@ -92,4 +97,4 @@ def _evaluate(
         if iou_type == "keypoints":
             evaluation.params.kpt_oks_sigmas = np.array(classes.sigmas)
         evaluation.run()
-    return evaluation.stats
+    return evaluation.stats, evaluation.eval["precision"]

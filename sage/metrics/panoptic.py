@@ -1,8 +1,11 @@
 """Panoptic quality, by the rules of COCO's panoptic challenge."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
+
+from sage.data.sample import Classes
+from sage.metrics import per_class
 
 
 def tally(
@@ -39,10 +42,10 @@ def tally(
     )
 
 
-def panoptic_metrics(tallies: Iterable[np.ndarray], stuff: Sequence[int]) -> dict[str, float]:
+def panoptic_metrics(tallies: Iterable[np.ndarray], classes: Classes) -> dict[str, float]:
     iou, matches, false, missed = np.sum(list(tallies), 0)
     count = matches + (false + missed) / 2
-    seen, is_stuff = count > 0, np.isin(np.arange(len(count)), stuff)
+    seen, is_stuff = count > 0, np.isin(np.arange(len(count)), classes.stuff)
     quality = iou / count.clip(min=0.5)
     means = {
         "pq": quality[seen],
@@ -51,4 +54,5 @@ def panoptic_metrics(tallies: Iterable[np.ndarray], stuff: Sequence[int]) -> dic
         "pq_things": quality[seen & ~is_stuff],
         "pq_stuff": quality[seen & is_stuff],
     }
-    return {"pq": 0.0} | {name: float(part.mean()) for name, part in means.items() if len(part)}
+    metrics = {"pq": 0.0} | {name: float(part.mean()) for name, part in means.items() if len(part)}
+    return metrics | per_class("pq", classes.names, np.where(seen, quality, np.nan))

@@ -1,41 +1,40 @@
 """Average precision of rotated boxes, by Pascal VOC 2007's eleven points, as DIOR-R is scored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 
 from sage.data.sample import Objects, Sample
 from sage.data.targets import rotated_boxes
+from sage.metrics import per_class
 from sage.ops.rotated import rotated_iou
 
 THRESHOLDS = {"rotated_ap50": 0.5, "rotated_ap75": 0.75}
 
 
 def rotated_metrics(
-    samples: Iterable[Sample], found: Mapping[int | str, Objects], classes: int
+    samples: Iterable[Sample], found: Mapping[int | str, Objects], names: Sequence[str]
 ) -> dict[str, float]:
     """A "difficult" object need not be found, and finding it is no mistake."""
-    wanted, rows = np.zeros(classes), [np.zeros((0, 2 + len(THRESHOLDS)))]
+    wanted, rows = np.zeros(len(names)), [np.zeros((0, 2 + len(THRESHOLDS)))]
     for sample in samples:
         truth, guess = sample.objects, found.get(sample.id)
         assert truth is not None and truth.crowd is not None
-        wanted += np.bincount(truth.labels[~truth.crowd], minlength=classes)
+        wanted += np.bincount(truth.labels[~truth.crowd], minlength=len(names))
         if guess is not None and guess.scores is not None:
             order = np.argsort(-guess.scores, kind="stable")
             outcomes = _outcomes(truth, guess[order])
             rows.append(np.column_stack([guess.labels[order], guess.scores[order], *outcomes]))
     table = np.concatenate(rows)
     table = table[np.argsort(-table[:, 1], kind="stable")]
-    by_class = [
-        (table[table[:, 0] == label, 2:], wanted[label]) for label in np.flatnonzero(wanted)
-    ]
-    return {
-        name: float(
-            np.mean([_eleven_points(part[:, column], count) for part, count in by_class] or 0)
-        )
+    labelled = np.flatnonzero(wanted)
+    scores = {
+        name: [_eleven_points(table[table[:, 0] == k, 2 + column], wanted[k]) for k in labelled]
         for column, name in enumerate(THRESHOLDS)
     }
+    means = {name: float(np.mean(values or 0)) for name, values in scores.items()}
+    return means | per_class("rotated_ap50", [names[k] for k in labelled], scores["rotated_ap50"])
 
 
 def _outcomes(truth: Objects, guess: Objects) -> list[np.ndarray]:

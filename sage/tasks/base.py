@@ -104,6 +104,12 @@ class Task(ABC):
     ) -> Any:
         """The prediction on the original image, from a look for each of its `views`."""
 
+    def truth(self, sample: Sample, classes: Classes) -> Any:
+        """The sample's labels in the form of a prediction, so that `draw` can show them."""
+        objects = sample.objects
+        assert objects is not None and objects.crowd is not None
+        return objects[~objects.crowd]
+
     def summarise(self, sample: Sample, prediction: Any, classes: Classes) -> Any:
         """What `score` needs of a prediction. It is kept for a whole split, so it is small."""
         return prediction
@@ -112,7 +118,7 @@ class Task(ABC):
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
     ) -> dict[str, float]:
-        """The metrics, from each sample's summary by its id."""
+        """The metrics, from each sample's summary by its id. One class's is keyed "iou/sky"."""
 
     def score_files(
         self, truth: Path, predictions: Path, settings: DataSettings | None = None

@@ -11,6 +11,7 @@ from sage.data.formats import class_folders
 from sage.data.generated import write_classes
 from sage.data.sample import Classes, Sample
 from sage.data.warp import ImageSettings, Warp
+from sage.metrics import per_class
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_captions
 
@@ -43,7 +44,14 @@ class ClassifyTask(Task):
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
     ) -> dict[str, float]:
         right = np.array([[label == s.label for label, _ in found[s.id]] for s in samples])
-        return {"top1": float(right[:, 0].mean()), "top5": float(right.any(1).mean())}
+        labels = np.array([sample.label for sample in samples])
+        counts, hits = (np.bincount(labels, w, len(classes)) for w in (None, right[:, 0]))
+        metrics = {"top1": float(right[:, 0].mean()), "top5": float(right.any(1).mean())}
+        return metrics | per_class("top1", classes.names, hits / np.where(counts, counts, np.nan))
+
+    def truth(self, sample: Sample, classes: Classes) -> Ranking:
+        assert sample.label is not None
+        return [(sample.label, 1.0)]
 
     def results(self, prediction: Ranking, classes: Classes) -> list[dict[str, Any]]:
         return [

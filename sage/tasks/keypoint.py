@@ -102,6 +102,9 @@ class KeypointTask(Task):
         found.scores = scores * regions.scores
         return _without_repeats(found[np.argsort(-found.scores, kind="stable")], classes)
 
+    def truth(self, sample: Sample, classes: Classes) -> Objects:
+        return _posed(sample)
+
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
     ) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,10 @@ class ObjectTask(Task):
             found.box_scores = box_scores[keep].cpu().numpy()
             found.masks = mask_column(_encode_masks(logits[keep], warp))
         return found[np.argsort(-found.scores, kind="stable")]
+
+    def truth(self, sample: Sample, classes: Classes) -> Objects:
+        objects = super().truth(sample, classes)
+        return objects if self.masks else replace(objects, masks=None)
 
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes

@@ -58,7 +58,7 @@ class OrientedTask(Task):
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
     ) -> dict[str, float]:
-        return rotated_metrics(samples, found, len(classes))
+        return rotated_metrics(samples, found, classes.names)
 
     def score_files(
         self, truth: Path, predictions: Path, settings: DataSettings | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,19 @@ FAULTS = Classes(("break", "bridge"), (0, 1))
 @dataclass
 class Traces:
     map: np.ndarray  # [H, W] of positions in the class list
-    faults: Objects  # boxes around the breaks and bridges; none without labels
+    labelled: np.ndarray | None = None  # the same from the labels, if there are any
+
+    @cached_property
+    def faults(self) -> Objects:
+        """Boxes around the breaks and bridges."""
+        boxes, kinds = [], []
+        if self.labelled is not None:
+            links = connections(self.labelled, self.map)
+            for kind, regions in enumerate((links.breaks(), links.bridges())):
+                for rows, columns in filter(None, ndimage.find_objects(regions)):
+                    boxes.append([columns.start, rows.start, columns.stop, rows.stop])
+                    kinds.append(kind)
+        return Objects(np.array(boxes, float).reshape(-1, 4), np.array(kinds, int))
 
 
 class OspcTask(SemanticTask):
@@ -55,17 +68,14 @@ class OspcTask(SemanticTask):
     def decode(
         self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
     ) -> Any:
-        guess, boxes, kinds = super().decode(looks, sample, classes, threshold), [], []
-        if sample.label_map is not None:
-            links = connections(read_positions(sample, classes), guess)
-            for kind, regions in enumerate((links.breaks(), links.bridges())):
-                for rows, columns in filter(None, ndimage.find_objects(regions)):
-                    boxes.append([columns.start, rows.start, columns.stop, rows.stop])
-                    kinds.append(kind)
-        return Traces(guess, Objects(np.array(boxes, float).reshape(-1, 4), np.array(kinds, int)))
+        labelled = None if sample.label_map is None else read_positions(sample, classes)
+        return Traces(super().decode(looks, sample, classes, threshold), labelled)
+
+    def truth(self, sample: Sample, classes: Classes) -> Traces:
+        return Traces(read_positions(sample, classes).clip(min=0))
 
     def summarise(self, sample: Sample, prediction: Any, classes: Classes) -> Any:
-        return super().summarise(sample, prediction.map, classes)
+        return self.compare(prediction.labelled, prediction.map, classes)
 
     def compare(self, truth: np.ndarray, guess: np.ndarray, classes: Classes) -> Any:
         return super().compare(truth, guess, classes), tally(connections(truth, guess))

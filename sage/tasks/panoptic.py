@@ -81,6 +81,10 @@ class PanopticTask(Task):
         renumbered[queries] = positions
         return Segments(renumbered[owners], labels[queries[firsts]], scores[queries[firsts]])
 
+    def truth(self, sample: Sample, classes: Classes) -> Segments:
+        assert sample.objects is not None
+        return Segments(_true_segments(sample), sample.objects.labels, np.ones(len(sample.objects)))
+
     def summarise(self, sample: Sample, prediction: Segments, classes: Classes) -> np.ndarray:
         assert sample.objects is not None and sample.objects.crowd is not None
         truth = _true_segments(sample), sample.objects.labels, sample.objects.crowd
@@ -89,7 +93,7 @@ class PanopticTask(Task):
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
     ) -> dict[str, float]:
-        return panoptic_metrics((found[sample.id] for sample in samples), classes.stuff)
+        return panoptic_metrics((found[sample.id] for sample in samples), classes)
 
     def results(self, prediction: Segments, classes: Classes) -> list[dict[str, Any]]:
         areas = np.bincount(prediction.map.ravel() + 1)[1:].tolist()

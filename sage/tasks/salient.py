@@ -45,8 +45,7 @@ class SalientTask(Task):
         return Crop.stretched(size, settings, rng)
 
     def targets(self, sample: Sample, view: Crop, classes: Classes) -> tuple[dict, dict]:
-        assert sample.label_map is not None
-        return {}, {"mask": view.image(binary_masks.read_mask(sample.label_map))}
+        return {}, {"mask": view.image(self.truth(sample, classes))}
 
     def views(self, settings: ImageSettings, sample: Sample, size: tuple[int, int]) -> list[Crop]:
         return [Crop.stretched(size, settings)]
@@ -61,10 +60,12 @@ class SalientTask(Task):
         )
         return (rows @ chances @ columns.T * 255).round().clamp(0, 255).byte().cpu().numpy()
 
-    def summarise(self, sample: Sample, prediction: np.ndarray, classes: Classes) -> Scores:
+    def truth(self, sample: Sample, classes: Classes) -> np.ndarray:
         assert sample.label_map is not None
-        truth = binary_masks.read_mask(sample.label_map) > 128
-        return score_image(prediction, truth, read_image(sample))
+        return binary_masks.read_mask(sample.label_map)
+
+    def summarise(self, sample: Sample, prediction: np.ndarray, classes: Classes) -> Scores:
+        return score_image(prediction, self.truth(sample, classes) > 128, read_image(sample))
 
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes

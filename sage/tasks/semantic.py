@@ -67,6 +67,9 @@ class SemanticTask(Task):
         masks = resize.bilinear(logits, (2 * logits.shape[1], 2 * logits.shape[2]))[0].sigmoid()
         return (masks @ look.outputs["chances"]).permute(2, 0, 1)
 
+    def truth(self, sample: Sample, classes: Classes) -> Any:
+        return read_positions(sample, classes)
+
     def summarise(self, sample: Sample, prediction: np.ndarray, classes: Classes) -> Any:
         return self.compare(read_positions(sample, classes), prediction, classes)
 
@@ -74,7 +77,7 @@ class SemanticTask(Task):
         return confusion(truth, guess, len(classes))
 
     def combine(self, comparisons: Iterable[Any], classes: Classes) -> dict[str, float]:
-        return pixel_metrics(comparisons, len(classes))
+        return pixel_metrics(comparisons, classes.names)
 
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes

@@ -14,7 +14,7 @@ from sage.engine.cluster.group import Group
 from sage.models.file import read_model
 from tests.engine import ranks
 from tests.engine.jobs import ROOT, Job, final_state, training
-from tests.helpers import assert_same
+from tests.helpers import assert_same, assert_same_gradients
 
 needs_deepspeed = pytest.mark.skipif(not find_spec("deepspeed"), reason="needs DeepSpeed")
 NAMES = [name for name in ranks.STRATEGIES if find_spec("deepspeed") or "zero" not in name]
@@ -59,7 +59,7 @@ def test_two_ranks_follow_one(two_ranks, one_rank, name):
     def gradients(state):  # after one step, the first moments are these times a tenth
         return {key: tensor for key, tensor in state.items() if key.startswith("exp_avg/")}
 
-    assert_same(gradients(states[0][1]), gradients(one_rank[1][0][1]), 1e-4)
+    assert_same_gradients(gradients(states[0][1]), gradients(one_rank[1][0][1]))
     assert_same(states[2][1], states[1][1])  # the skipped step
     torch.testing.assert_close(states[-1], other_states[-1], atol=0, rtol=0)
     torch.testing.assert_close(states[-1], one_rank[1][-1], atol=1e-4, rtol=0)

@@ -11,7 +11,14 @@ from sage.engine.optimizer import OptimizerSettings, ScheduleSettings, parameter
 from sage.engine.updater import ema_rate
 from sage.ops import deformable
 from tests.engine.recording import RecordingCpu, reads_device
-from tests.helpers import assert_same, stream_of, tiny_model, tiny_recipe, tiny_step
+from tests.helpers import (
+    assert_same,
+    assert_same_gradients,
+    stream_of,
+    tiny_model,
+    tiny_recipe,
+    tiny_step,
+)
 
 EVERYTHING = {"train.ema": 0.9, "model.backbone.drop_path": 0.3, "model.head.loss.points": 40}
 
@@ -78,7 +85,7 @@ def test_saving_memory_changes_no_gradient(shapes, option):
         step = tiny_step(recipe)
         run(step, stream_of(recipe, shapes), [2])
         results.append(moments(step))
-    assert_same(*results, 1e-4)
+    assert_same_gradients(*results)
 
 
 def test_a_step_reads_the_device_once(shapes, plain_attention):

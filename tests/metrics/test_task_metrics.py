@@ -10,7 +10,7 @@ from torchmetrics.functional.classification import multiclass_jaccard_index
 from torchmetrics.functional.detection import panoptic_quality
 
 from sage.data.formats.rotated import from_corners
-from sage.data.sample import Sample
+from sage.data.sample import Classes, Sample
 from sage.metrics.coco import KEYPOINT_STATISTICS
 from sage.metrics.panoptic import panoptic_metrics, tally
 from sage.metrics.pixels import confusion, pixel_metrics
@@ -26,12 +26,12 @@ def test_miou_agrees_with_torchmetrics():
     )
     parts = [confusion(t.numpy(), g.numpy(), 7) for t, g in zip(truth, guess, strict=True)]
     expected = multiclass_jaccard_index(guess, truth, 7, ignore_index=-1)
-    assert pixel_metrics(parts, 7)["miou"] == pytest.approx(expected.item())
+    assert pixel_metrics(parts, "abcdefg")["miou"] == pytest.approx(expected.item())
 
 
 def test_pixels_are_counted_exactly_past_float32s_range():
     parts = [(np.array([0]), np.array([2**25 + 1])), (np.array([1]), np.array([1]))]
-    assert pixel_metrics(parts, 2)["pixel_accuracy"] == (2**25 + 1) / (2**25 + 2)
+    assert pixel_metrics(parts, "ab")["pixel_accuracy"] == (2**25 + 1) / (2**25 + 2)
 
 
 def test_pq_agrees_with_torchmetrics():
@@ -44,7 +44,7 @@ def test_pq_agrees_with_torchmetrics():
         pairs.append([np.dstack([np.append(labels, 99)[m], m + 1]) for m in (guess, truth)])
     guesses, truths = torch.from_numpy(np.array(pairs)).unbind(1)
     expected = panoptic_quality(guesses, truths, {0, 1}, {2, 3}, return_sq_and_rq=True)
-    found = panoptic_metrics(tallies, stuff=(2, 3))
+    found = panoptic_metrics(tallies, Classes(tuple("abcd"), (0, 1, 2, 3), stuff=(2, 3)))
     assert [found[name] for name in ("pq", "sq", "rq")] == pytest.approx(expected.tolist())
     assert 0.1 < found["pq"] < 0.9
 
@@ -112,5 +112,5 @@ def test_rotated_ap_agrees_with_a_plain_loop():
         found[key] = from_corners(corners(noisy).numpy(), np.tile(labels, 2))
         found[key].scores = torch.rand(20).numpy()
     expected = np.mean([plain_ap(samples, found, label) for label in (0, 1)])
-    assert rotated_metrics(samples, found, 3)["rotated_ap50"] == pytest.approx(expected)
+    assert rotated_metrics(samples, found, "abc")["rotated_ap50"] == pytest.approx(expected)
     assert 0.2 < expected < 0.9

@@ -19,7 +19,7 @@ from sage.models.model import Model
 from sage.ops import deformable
 from sage.tasks import TASKS, get_task
 from tests.engine.recording import RecordingCpu
-from tests.helpers import assert_same, tiny_model, tiny_recipe
+from tests.helpers import assert_same, assert_same_gradients, tiny_model, tiny_recipe
 
 
 def read(path):
@@ -86,7 +86,7 @@ def test_a_task_replays_and_splits_without_changing_its_step(generated, monkeypa
             step(make_stream(recipe, dataset, Group())[index], index)
         moments.append({k: t for k, t in step.state().items() if k.startswith("exp_avg/")})
     assert step.path == "graphs"
-    assert_same(*moments, 1e-3)
+    assert_same_gradients(*moments)
 
 
 @pytest.mark.parametrize("name", TASKS)
