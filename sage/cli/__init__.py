@@ -10,10 +10,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from sage import __version__
-from sage.cli import bench, demo, doctor, generate, predict, score, test, train
+from sage.cli import bench, data, demo, doctor, generate, predict, score, test, train
 from sage.errors import SageError, first_line
 
-COMMANDS = (demo, train, test, predict, score, bench, doctor, generate)
+COMMANDS = (demo, data, train, test, predict, score, bench, doctor, generate)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(console)
     try:
-        if args.run is not score.run:  # which may need no torch at all
+        if args.run not in (score.run, data.run):  # which may need no torch at all
             import_module("sage.device")  # it prepares the environment that torch starts in
         args.run(args)
     except KeyboardInterrupt:

@@ -117,6 +117,6 @@ def _metrics_file(text: str) -> Path:
 
 def report_metrics(metrics: dict[str, float], out: Path | None) -> None:
     for name, value in metrics.items():
-        print(f"{name:<27} {value:.4f}")
+        print(f"{name:<19} {value:.4f}")
     if out is not None:
         write_json(out, metrics)

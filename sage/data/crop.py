@@ -1,8 +1,6 @@
 """A view that can turn: a crop around one object, or a whole image stretched to a square."""
 
-import re
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import cv2
@@ -94,19 +92,3 @@ class Crop:
         return cv2.warpAffine(
             image, matrix, self.canvas, borderMode=border, borderValue=PADDING_COLOUR
         )
-
-
-_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
-_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
-
-
-@cache
-def mirror_order(names: tuple[str, ...]) -> list[int] | None:
-    """For each keypoint, the one that it becomes in a mirror; None if the names do not tell."""
-    plain = [
-        re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", n).lower() for n in names
-    ]
-    swapped = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name) for name in plain]
-    if swapped == plain or sorted(swapped) != sorted(set(plain)):
-        return None
-    return [plain.index(name) for name in swapped]

@@ -1,51 +1,47 @@
 """Finding and opening image files."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from sage.data.sample import Sample
-from sage.errors import SageError, first_line, some
-
-T = TypeVar("T")
-R = TypeVar("R")
+from sage.errors import SageError, first_line
+from sage.files import walk
 
 # Pillow alone cannot open HEIC. It is listed so that such photos get an error, and do not vanish.
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 SUFFIXES |= {".avif", ".heic", ".heif", ".pgm", ".ppm"}
 
-
-def find_files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
-    """The files at any depth, through links, in order, without hidden ones and archive litter."""
-    if not folder.is_dir() or (real := folder.resolve()) in above:  # a link that leads back up
-        return []
-    found = []
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if not entry.name.startswith((".", "__MACOSX")):
-            path = folder / entry.name
-            found += find_files(path, (*above, real)) if entry.is_dir() else [path]
-    return found
+# Pillow refuses twice its limit. Below that it only warns, of sizes that aerial images have.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def find_images(folder: Path) -> list[Path]:
-    return [path for path in find_files(folder) if path.suffix.lower() in SUFFIXES]
+    files = map(Path, walk(folder)) if folder.is_dir() else ()
+    return [path for path in files if path.suffix.lower() in SUFFIXES]
 
 
 def read_image(sample: Sample) -> np.ndarray:
     """[H, W, 3] uint8 RGB, in the frame that the sample's labels use."""
+    if sample.pixels is not None:
+        return sample.pixels
     with _opened(sample.path) as image:
-        if _needs_turning(image, sample):
+        if _needs_turning(image, sample.size, sample.path):
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):  # `convert` would clip these
-            image = Image.fromarray(_eight_bits(np.asarray(image)))
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return to_rgb(image)
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _eight_bits(values: np.ndarray) -> np.ndarray:
@@ -90,45 +86,31 @@ def jitter_colours(image: np.ndarray, amount: float, rng: np.random.Generator) -
     return cv2.transform(image, brightness * np.column_stack([contrast * mix, offset]))
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Threads hide the latency of a network disk, and decoders release the interpreter."""
-    length = min(len(items) // 8 + 1, 64)
-    runs = (items[start : start + length] for start in range(0, len(items), length))
-    with ThreadPoolExecutor(4) as pool:
-        return [result for run in pool.map(lambda r: list(map(work, r)), runs) for result in run]
-
-
 def upright_size(path: Path) -> tuple[int, int]:
     """(width, height) as a viewer shows the image, from its header alone."""
     with _opened(path) as image:
         return _upright_size(image)
 
 
-def check_images(
-    samples: Sequence[Sample],
-    share: slice = slice(None),
-    progress: Callable[[], None] = lambda: None,
-) -> None:
-    """Read every header, so that a bad file stops a run before its first step."""
+def check_image(path: Path, stated: tuple[int, int] | None) -> tuple[int, int]:
+    """Raise unless the file is whole, and fits the size that its labels state. Returns its size.
 
-    def problem_with(index: int) -> str | None:
-        progress()
-        sample = samples[index]
-        try:
-            with _opened(sample.path) as image:
-                _needs_turning(image, sample)
-        except SageError as error:
-            return str(error)
-        return None
+    JPEGs and PNGs are judged without being decoded, which would take a hundred times as long.
+    """
+    with _opened(path) as image:
+        _needs_turning(image, stated, path)
+        size = stated or _upright_size(image)
+        if image.format == "PNG":
+            image.verify()
+        elif image.format != "JPEG" or not _ends_as_a_jpeg(image):
+            image.draft(None, (1, 1))
+            image.load()
+    return size
 
-    mine = range(len(samples))[share]
-    problems = sorted({problem for problem in in_threads(problem_with, mine) if problem})
-    if problems:
-        listed = some(problems, "\n  ")
-        raise SageError(
-            f"{len(problems)} of {len(mine)} images cannot be used:\n  {listed}\n"
-            "Replace these files, or remove them from the labels."
-        )
+
+def _ends_as_a_jpeg(image: Any) -> bool:
+    image.fp.seek(-2, os.SEEK_END)
+    return image.fp.read() == b"\xff\xd9"
 
 
 @contextmanager
@@ -140,25 +122,30 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise SageError(f"The image {path} does not exist.") from None
     except Image.UnidentifiedImageError:
         raise SageError(f"{path} is not a readable image.") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise SageError(f"{path} is past the limit of {limit:,} pixels. Cut it up.") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise SageError(f"Cannot read the image {path}: {first_line(error)}") from None
 
 
-def _upright_size(image: Image.Image) -> tuple[int, int]:
+def _orientation(image: Image.Image) -> int:
     # The base method: PNG's own decodes the whole image in search of a late EXIF chunk.
-    sideways = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
     # Pillow already reports a TIFF's size upright.
-    return image.size[::-1] if sideways and image.format != "TIFF" else image.size
+    sideways = _orientation(image) in (5, 6, 7, 8) and image.format != "TIFF"
+    return image.size[::-1] if sideways else image.size
 
 
-def _needs_turning(image: Image.Image, sample: Sample) -> bool:
+def _needs_turning(image: Image.Image, stated: tuple[int, int] | None, path: Path) -> bool:
     """Labels belong to the upright image, unless only the stored one has their size."""
-    if sample.size in (None, _upright_size(image)):
-        return True
-    if sample.size == image.size:
+    if stated in (None, upright := _upright_size(image)):
+        return _orientation(image) != 1
+    if stated == image.size:
         return False
     raise SageError(
-        "{} is {} x {} px, but its labels are for {} x {}.".format(
-            sample.path, *_upright_size(image), *(sample.size or ())
-        )
+        "{} is {} x {} px, but its labels are for {} x {}.".format(path, *upright, *(stated or ()))
     )

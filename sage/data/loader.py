@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from sage.cores import usable_cores
 from sage.data.batch import NOISE_LENGTH, Batch, Example, collate
 from sage.data.images import read_image
 from sage.data.sample import Sample
 from sage.data.warp import View
-from sage.device import STOP_SIGNALS, Device, usable_cores
+from sage.device import STOP_SIGNALS, Device
 from sage.errors import SageError
 
 Augment = Callable[[Sample, np.random.Generator], Example]

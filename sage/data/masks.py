@@ -1,12 +1,16 @@
-"""COCO's mask encodings."""
+"""Masks as polygons and as COCO's run-length encoding."""
 
+from collections import Counter
+from collections.abc import Sequence
+from itertools import permutations
 from typing import Any
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 from ultrafast_pycocotools import mask as fast_mask
 
-from sage.data.sample import Mask
+from sage.data.sample import Mask, Sample
 
 
 def encode(columns: np.ndarray) -> list[dict[str, Any]]:
@@ -18,7 +22,7 @@ def to_rle(mask: Mask, size: tuple[int, int]) -> dict[str, Any]:
     """`size` is the image's (width, height)."""
     if isinstance(mask, dict):
         return mask
-    parts = coco_mask.frPyObjects([polygon.ravel() for polygon in mask], size[1], size[0])
+    parts = coco_mask.frPyObjects([np.ravel(polygon) for polygon in mask], size[1], size[0])
     return _as_text(coco_mask.merge(parts))
 
 
@@ -30,6 +34,83 @@ def from_runs(runs: list[int], size: tuple[int, int]) -> dict[str, Any]:
 def decode(mask: Mask, size: tuple[int, int]) -> np.ndarray:
     """[H, W] uint8, 1 inside the mask."""
     return fast_mask.decode(to_rle(mask, size))
+
+
+def from_window(window: np.ndarray, left: int, top: int, size: tuple[int, int]) -> dict[str, Any]:
+    """The encoding of an [h, w] bool patch at (left, top) of an image, without making the image."""
+    width, height = size
+    inside = window[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+    columns, rows = np.nonzero(np.diff(inside.T, prepend=False, append=False))
+    edges, counts = np.unique(
+        (columns + max(left, 0)) * height + rows + max(top, 0), return_counts=True
+    )
+    # An edge that comes twice is a run going on from the foot of one column into the next.
+    runs = np.diff(edges[counts == 1], prepend=0, append=width * height)
+    return from_runs(np.trim_zeros(runs, "b").tolist(), size)
+
+
+def union(parts: Sequence[Mask], size: tuple[int, int]) -> dict[str, Any]:
+    return _as_text(coco_mask.merge([to_rle(part, size) for part in parts]))
+
+
+def from_polygons(
+    parts: list[list[float]], size: Any, repairs: Counter[str], area: float | None = None
+) -> Any:
+    """A mask from flat lists of x and y, or None.
+
+    A polygon inside another is a hole in it, unless the stated `area` counts it as filled.
+    """
+    if any(len(part) % 2 for part in parts):
+        raise ValueError("a polygon has an odd number of coordinates")
+    kept = [part for part in parts if len(part) >= 6]
+    if len(kept) < len(parts):
+        repairs["polygons with fewer than three points were dropped"] += sum(
+            map(bool, parts)
+        ) - len(kept)
+    if len(kept) < 2 or not any(depths := _depths(kept)):
+        return kept or None
+    bitmap = np.zeros(size[::-1], bool)
+    for depth, part in sorted(zip(depths, kept, strict=True)):
+        bitmap[decode([np.array(part)], size) > 0] = depth % 2 == 0
+    if area is not None and area >= (bitmap.sum() + decode(kept, size).sum()) / 2:  # type: ignore[arg-type]
+        return kept
+    repairs["polygons inside another of their object were taken as holes"] += sum(depths)
+    return from_window(bitmap, 0, 0, size)
+
+
+def _depths(parts: list[list[float]]) -> list[int]:
+    """For each polygon, how many of the others enclose it."""
+    boxes, depths = [box_around(part) for part in parts], [0] * len(parts)
+    for (inner, a), (outer, b) in permutations(enumerate(boxes), 2):
+        if a[0] > b[0] and a[1] > b[1] and a[2] < b[2] and a[3] < b[3]:
+            outline, points = np.float32(parts[outer]).reshape(-1, 2), parts[inner]  # type: ignore[arg-type]
+            corners = zip(points[::2], points[1::2], strict=True)
+            depths[inner] += all(cv2.pointPolygonTest(outline, c, False) >= 0 for c in corners)
+    return depths
+
+
+def box_around(points: Sequence[float]) -> tuple[float, float, float, float]:
+    """xyxy, from a flat list of x and y."""
+    xs, ys = points[::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def outline(mask: Mask, size: tuple[int, int]) -> np.ndarray:
+    """[points, 2] whose hull holds the mask."""
+    if not isinstance(mask, dict):
+        return np.concatenate(mask)
+    pixels = cv2.convexHull(cv2.findNonZero(np.ascontiguousarray(decode(mask, size))))
+    return (pixels + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])).reshape(-1, 2)
+
+
+def paint(sample: Sample, background: int) -> np.ndarray:
+    """[H, W] of the labels of a sample's objects. Small ones lie on top."""
+    objects, size = sample.objects, sample.size
+    assert objects is not None and objects.masks is not None and size is not None
+    values = np.full(size[::-1], background, np.int32)
+    for row in np.argsort(-(objects.boxes[:, 2:] - objects.boxes[:, :2]).prod(1), kind="stable"):
+        values[decode(objects.masks[row], size) > 0] = objects.labels[row]
+    return values
 
 
 def run_total(counts: str) -> int:

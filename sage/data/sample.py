@@ -1,9 +1,8 @@
 """What every reader produces: samples in the original image's pixels."""
 
-import pickle
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,8 @@ class Objects:
     keypoints: np.ndarray | None = None  # [N, K, 3] as COCO has them: 0 is the first pixel's centre
     segments: np.ndarray | None = None  # [N] each one's value in the sample's label map
     crowd: np.ndarray | None = None  # [N] bool, in labels only: neither learned nor counted
-    areas: np.ndarray | None = None  # [N], in labels only
+    difficult: np.ndarray | None = None  # [N] bool, in labels only: learned, but not counted
+    areas: np.ndarray | None = None  # [N], in labels only; NaN where none is stated
     scores: np.ndarray | None = None  # [N], in predictions only
     box_scores: np.ndarray | None = None  # [N], the scores before mask quality is counted
 
@@ -38,18 +38,32 @@ class Objects:
         columns = (getattr(self, column.name) for column in fields(self))
         return Objects(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
-    def contents(self) -> Iterator[bytes]:
-        """Everything that is learned from them, for a checksum."""
-        for column in (self.boxes, self.labels, self.corners, self.keypoints, self.crowd):
-            yield b"" if column is None else column.tobytes()
-        for mask in () if self.masks is None else self.masks:
-            if isinstance(mask, dict):
-                yield mask["counts"].encode()
-            else:
-                yield from (polygon.tobytes() for polygon in mask or ())
+    @classmethod
+    def joined(cls, parts: Sequence["Objects"]) -> "Objects":
+        """A column that some part lacks is NaN there."""
+        columns: dict[str, Any] = {}
+        for name in (column.name for column in fields(cls)):
+            found = [getattr(part, name) for part in parts]
+            if shapes := [column.shape[1:] for column in found if column is not None]:
+                filled = [
+                    np.full((len(part), *shapes[0]), np.nan) if column is None else column
+                    for part, column in zip(parts, found, strict=True)
+                ]
+                columns[name] = np.concatenate(filled)
+        return cls(**columns)
+
+    @classmethod
+    def from_corners(cls, corners: np.ndarray, labels: np.ndarray) -> "Objects":
+        return cls(np.hstack([corners.min(1), corners.max(1)]), labels, corners=corners)
+
+    @property
+    def uncounted(self) -> np.ndarray:
+        """[N] bool: those that need not be found, though finding them is no mistake."""
+        marks = [column for column in (self.crowd, self.difficult) if column is not None]
+        return np.any([np.zeros(len(self), bool), *marks], 0)
 
 
-def mask_column(masks: Sequence[Mask | None]) -> np.ndarray:
+def mask_column(masks: Sequence[Any]) -> np.ndarray:
     return np.fromiter(masks, object, len(masks))
 
 
@@ -64,33 +78,7 @@ class Sample:
     label: int | None = None  # the whole image's class
     label_map: Path | None = None  # an image of class or segment values
     regions: Objects | None = None  # a detector's boxes, for a task that looks at each in turn
-
-
-class Split(Sequence[Sample]):
-    """Samples packed into one array, which loader workers share instead of copying."""
-
-    def __init__(self, samples: Iterable[Sample]) -> None:
-        packed = [pickle.dumps(sample, pickle.HIGHEST_PROTOCOL) for sample in samples]
-        self._offsets = np.cumsum([0, *map(len, packed)])
-        self._bytes = np.frombuffer(b"".join(packed), np.uint8)
-
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
-
-    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
-        index = range(len(self))[index]
-        return pickle.loads(self._bytes[self._offsets[index] : self._offsets[index + 1]].data)
-
-    def fingerprint(self) -> str:
-        """Changes with the images' names and their labels, but not with the folder's place."""
-        checksum, every = 0, len(self) // 2000 + 1
-        for index, sample in enumerate(self):
-            checksum = zlib.crc32(ascii((sample.path.name, sample.label)).encode(), checksum)
-            for part in () if sample.objects is None else sample.objects.contents():
-                checksum = zlib.crc32(part, checksum)
-            if sample.label_map is not None and index % every == 0:  # reading all would be slow
-                checksum = zlib.crc32(sample.label_map.read_bytes(), checksum)
-        return f"{len(self)} images, labels {checksum:08x}"
+    pixels: np.ndarray | None = None  # [H, W, 3] uint8 RGB, for an image that is in no file
 
 
 @dataclass(frozen=True)
@@ -104,6 +92,7 @@ class Classes:
     keypoints: tuple[str, ...] = ()
     skeleton: tuple[tuple[int, int], ...] = ()  # pairs of keypoints, counted from 0
     sigmas: tuple[float, ...] = ()  # how loosely each keypoint is labelled, for OKS
+    mirror: tuple[int, ...] = ()  # what each keypoint becomes in a mirror, if the labels say
 
     def __post_init__(self) -> None:
         if not 0 < len(self.names) == len(self.ids) <= 100_000:
@@ -114,11 +103,3 @@ class Classes:
 
     def fingerprint(self) -> str:
         return f"classes {zlib.crc32(ascii(self).encode()):08x}"
-
-
-@dataclass
-class Dataset:
-    classes: Classes
-    splits: dict[str, Split]  # "train", "val" or both
-    notes: list[str] = field(default_factory=list)  # what was dropped, repaired or decided
-    held_out: tuple[int, ...] = ()  # see `DataSettings.held_out`

@@ -72,7 +72,7 @@ def segment_targets(segments: np.ndarray, labels: np.ndarray, warp: Warp) -> Tar
 
 def rotated_targets(objects: Objects, warp: Warp) -> dict[str, np.ndarray]:
     """The objects whose centre shows, as in `sage.ops.rotated`, in fractions of a square canvas."""
-    objects = objects[_has_area(objects.boxes)]  # "difficult" ones are learned, though not counted
+    objects = objects[_has_area(objects.boxes)]
     assert objects.corners is not None
     boxes = rotated_boxes(warp.points(objects.corners))
     shown = ((boxes[:, :2] >= 0) & (boxes[:, :2] < warp.extent)).all(1)

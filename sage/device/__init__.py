@@ -2,7 +2,7 @@
 
 from sage.device import environment  # first, since it must come before torch
 from sage.device.base import Device, Recorder
-from sage.device.cpu import STOP_SIGNALS, Cpu, usable_cores
+from sage.device.cpu import STOP_SIGNALS, Cpu
 from sage.device.cuda import Cuda
 from sage.device.npu import Npu
 from sage.errors import SageError
@@ -18,7 +18,6 @@ __all__ = [
     "environment",
     "find_kind",
     "select_device",
-    "usable_cores",
 ]
 
 KINDS: dict[str, type[Device]] = {"npu": Npu, "cuda": Cuda, "cpu": Cpu}

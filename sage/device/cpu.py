@@ -1,7 +1,6 @@
 """The host's own processor."""
 
 import ctypes
-import os
 import platform
 import resource
 import signal
@@ -12,16 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sage.cores import usable_cores
 from sage.device.base import Device
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 """What schedulers send before they end a job, and Ctrl-C."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def plain_attention_is_faster(tokens: Tensor) -> bool:

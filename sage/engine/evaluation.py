@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sage.data.formats.layout import DataSettings
-from sage.data.images import check_images
-from sage.data.sample import Classes, Dataset, Sample
+from sage.data.sample import Classes, Sample
+from sage.data.split import Dataset
 from sage.engine.cluster.group import Group
 from sage.inference.predictor import Predictor
 from sage.inference.regions import Proposer
@@ -20,10 +20,11 @@ def read_checked(
     settings: DataSettings | None = None,
     classes: Classes | None = None,
 ) -> Dataset:
-    with group.together():
-        dataset = task.read(root, classes, settings)
-        for split in dataset.splits.values():
-            check_images(split, group.share, group.progress)
+    """One rank of each node reads first, so that the others find its index."""
+    for first in (True, False):
+        with group.together(), group.patiently():
+            if first == (group.rank % group.on_this_node == 0):
+                dataset = task.read(root, classes, settings)
     return dataset
 
 

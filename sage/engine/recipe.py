@@ -151,6 +151,9 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
         kind = type(error).__name__
         raise SageError(f"Cannot read the recipe {path}: {kind}: {first_line(error)}") from None
     values: dict[str, Any] = {"work_dir": f"work_dirs/{path.stem}"}
+    if loaders := {"train_dataloader", "val_dataloader", "test_dataloader"} & written.keys():
+        written = {key: value for key, value in written.items() if key not in loaders}
+        written = _merge({"data": {"root": str(path)}}, written)  # see sage.data.formats.mm
     values |= {key: value for key, value in written.items() if not key.startswith("_")}
 
     if (init := options.get("model.init")) and not {"model.size", "model.weights"} & options.keys():

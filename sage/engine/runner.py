@@ -15,7 +15,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from sage.data.loader import Stream, default_workers
-from sage.data.sample import Dataset
+from sage.data.split import Dataset
 from sage.device import Device
 from sage.engine.checkpoints import Checkpoint, Checkpoints, Position
 from sage.engine.cluster.group import Group

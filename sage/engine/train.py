@@ -28,7 +28,7 @@ def train(recipe: Recipe) -> SageRunner:
         check_recipe(recipe, group.size)
         root = data_root(recipe)
         dataset = read_checked(get_task(recipe.task), root, group, recipe.data)
-        fingerprint = f"{dataset.splits['train'].fingerprint()}, {dataset.classes.fingerprint()}"
+        fingerprint = f"{dataset.fingerprint}, {dataset.classes.fingerprint()}"
         if len(set(group.gather(fingerprint))) > 1:
             raise SageError(f"The nodes do not all have the same data in {root}.")
         recipe = recipe.changed(

@@ -20,7 +20,7 @@ from sage.inference.regions import Proposer
 logger = logging.getLogger(__name__)
 
 RESULTS = "predictions.json"
-_MARK = b"Drawn by sage predict"
+MARK = b"Drawn by SAGE"
 
 
 def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
@@ -31,7 +31,7 @@ def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
             if not re.match(rb'\[\n(\]|\{"image_id": \d+, "file_name")', file.read(128)):
                 raise SageError(f"{out / RESULTS} was not written by SAGE. Choose another --out.")
     # Only a drawing of ours may be replaced: any other picture in `out` is the user's.
-    others = [path for path in find_images(out) if not _is_drawing(path)]
+    others = [path for path in find_images(out) if not is_drawing(path)]
     taken = {_place(path) for path in (*images, *others)}
     plan = {}
     for path, name in images.items():
@@ -54,7 +54,7 @@ def _list_images(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
             images[source] = Path(source.name)
             continue
         for path in find_images(source):
-            if not (path.resolve().is_relative_to(out.resolve()) and _is_drawing(path)):
+            if not (path.resolve().is_relative_to(out.resolve()) and is_drawing(path)):
                 images[path] = path.relative_to(source)
     if not images:
         raise SageError(f"There are no images in {some(inputs)}.")
@@ -66,9 +66,9 @@ def _place(path: Path) -> str:
     return str(path.resolve().with_suffix("")).casefold()
 
 
-def _is_drawing(path: Path) -> bool:
+def is_drawing(path: Path) -> bool:
     with path.open("rb") as file:
-        return _MARK in file.read(128)
+        return MARK in file.read(128)
 
 
 def predict_files(
@@ -101,11 +101,11 @@ def predict_files(
             picture = task.draw(image, prediction, classes)
             if explain:
                 picture = with_explanation(picture, predictor, sample, image)
-            picture.save(drawing, quality=92, comment=_MARK)
+            picture.save(drawing, quality=92, comment=MARK)
             where = {"image_id": sample.id, "file_name": sample.path.as_posix()}
             if (label_map := task.label_map(prediction, classes)) is not None:
                 mark, path = PngInfo(), drawing.with_suffix(".png")
-                mark.add_text("Comment", _MARK)
+                mark.add_text("Comment", MARK)
                 label_map.save(path, pnginfo=mark)
                 where["label_map"] = path.relative_to(out).as_posix()
             done += 1

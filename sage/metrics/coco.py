@@ -39,7 +39,7 @@ def coco_metrics(
         assert sample.size is not None and sample.objects is not None
         images.append({"id": key, "width": sample.size[0], "height": sample.size[1]})
         truth = sample.objects
-        labels += _rows(truth, key, kind, sample.size, area=truth.areas, iscrowd=truth.crowd)
+        labels += _rows(truth, key, kind, sample.size, area=_areas(sample), iscrowd=truth.uncounted)
         if (guess := found.get(sample.id)) is not None:
             by_box = kind == "box" and guess.box_scores is not None
             scores = guess.box_scores if by_box else guess.scores
@@ -51,6 +51,17 @@ def coco_metrics(
     return metrics | per_class(
         f"{kind}_ap", classes.names, np.where(by_class < 0, np.nan, by_class)
     )
+
+
+def _areas(sample: Sample) -> np.ndarray:
+    """As stated or, where they are not, those of the masks or else of the boxes."""
+    objects = sample.objects
+    assert objects is not None and objects.areas is not None and sample.size is not None
+    areas = np.where(np.isnan(objects.areas), xywh(objects.boxes)[:, 2:].prod(1), objects.areas)
+    for row in np.flatnonzero(np.isnan(objects.areas)):
+        if objects.masks is not None and objects.masks[row] is not None:
+            areas[row] = masks.box_and_area(objects.masks[row], sample.size)[1]
+    return areas
 
 
 def _rows(

@@ -20,15 +20,15 @@ def rotated_metrics(
     wanted, rows = np.zeros(len(names)), [np.zeros((0, 2 + len(THRESHOLDS)))]
     for sample in samples:
         truth, guess = sample.objects, found.get(sample.id)
-        assert truth is not None and truth.crowd is not None
-        wanted += np.bincount(truth.labels[~truth.crowd], minlength=len(names))
+        assert truth is not None
+        wanted += np.bincount(truth.labels[~truth.uncounted], minlength=len(names))
         if guess is not None and guess.scores is not None:
             order = np.argsort(-guess.scores, kind="stable")
             outcomes = _outcomes(truth, guess[order])
             rows.append(np.column_stack([guess.labels[order], guess.scores[order], *outcomes]))
     table = np.concatenate(rows)
     table = table[np.argsort(-table[:, 1], kind="stable")]
-    labelled = np.flatnonzero(wanted)
+    labelled = np.flatnonzero(wanted).tolist()
     scores = {
         name: [_eleven_points(table[table[:, 0] == k, 2 + column], wanted[k]) for k in labelled]
         for column, name in enumerate(THRESHOLDS)
@@ -39,7 +39,7 @@ def rotated_metrics(
 
 def _outcomes(truth: Objects, guess: Objects) -> list[np.ndarray]:
     """At each threshold and for each guess, best first: 1 right, 0 wrong, NaN not counted."""
-    assert truth.corners is not None and guess.corners is not None and truth.crowd is not None
+    assert truth.corners is not None and guess.corners is not None
     # Only the pairs of one class whose upright boxes touch can overlap.
     low, high = guess.boxes[:, None, :2], guess.boxes[:, None, 2:]
     near = (low < truth.boxes[:, 2:]).all(2) & (high > truth.boxes[:, :2]).all(2)
@@ -52,7 +52,7 @@ def _outcomes(truth: Objects, guess: Objects) -> list[np.ndarray]:
     for threshold in THRESHOLDS.values():
         hits, outcome = np.flatnonzero(iou.max(1) >= threshold), np.zeros(len(guess))
         outcome[hits[np.unique(nearest[hits], return_index=True)[1]]] = 1
-        outcome[hits[truth.crowd[nearest[hits]]]] = np.nan
+        outcome[hits[truth.uncounted[nearest[hits]]]] = np.nan
         outcomes.append(outcome)
     return outcomes
 

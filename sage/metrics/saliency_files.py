@@ -7,7 +7,8 @@ import numpy as np
 
 from sage.data.formats.binary_masks import read_grey, read_mask
 from sage.data.formats.label_maps import paired_results
-from sage.data.images import find_images, in_threads, read_image
+from sage.data.images import find_images, read_image
+from sage.data.parallel import in_parallel
 from sage.data.sample import Sample
 from sage.errors import SageError
 from sage.files import replacing
@@ -39,7 +40,7 @@ def score_folders(
             image = read_image(Sample(photos[pair[1].stem], 0, size))
         return score_image(levels, mask, image)
 
-    scores = in_threads(score, paired_results(truth, predictions, lossy=True))
+    scores = in_parallel(score, paired_results(truth, predictions, lossy=True))
     if curves is not None:
         table = np.column_stack([np.arange(256), mean_curves(scores).T])
         with replacing(curves) as draft:

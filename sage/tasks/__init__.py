@@ -11,27 +11,35 @@ if TYPE_CHECKING:
     from sage.tasks.base import Task
 
 TASKS: dict[str, tuple[Any, ...]] = {
-    "detect": ("objects", "ObjectTask", False),
-    "instance": ("objects", "ObjectTask", True),
-    "semantic": ("semantic", "SemanticTask"),
-    "panoptic": ("panoptic", "PanopticTask"),
-    "keypoint": ("keypoint", "KeypointTask"),
-    "oriented": ("oriented", "OrientedTask"),
-    "classify": ("classify", "ClassifyTask"),
-    "pdfnet": ("salient", "SalientTask", "pdfnet", ("s_measure", "weighted_f", "mae")),
-    "saf_sd": ("salient", "SalientTask", "saf_sd", ("f_beta", "miou", "s_measure", "weighted_f")),
-    "ospc": ("ospc", "OspcTask"),
-    "emlr": ("emlr", "EmlrTask"),
+    "detect": ("boxes", "objects.ObjectTask", False),
+    "instance": ("masks", "objects.ObjectTask", True),
+    "semantic": ("regions", "semantic.SemanticTask"),
+    "panoptic": ("segments", "panoptic.PanopticTask"),
+    "keypoint": ("keypoints", "keypoint.KeypointTask"),
+    "oriented": ("rotated", "oriented.OrientedTask"),
+    "classify": ("classes", "classify.ClassifyTask"),
+    "pdfnet": ("foreground", "salient.SalientTask", "pdfnet"),
+    "saf_sd": ("foreground", "salient.SalientTask", "saf_sd"),
+    "ospc": ("regions", "ospc.OspcTask"),
+    "emlr": ("images", "emlr.EmlrTask"),
 }
-"""Each one's module, class and arguments. A task is imported when it is asked for."""
+"""What each needs of a dataset, its class and its arguments. It is imported when asked for."""
+
+
+def need_of(name: str) -> str:
+    """A key of `sage.data.needs.NEEDS`."""
+    if name not in TASKS:
+        raise SageError(f"Unknown task '{name}'. Choose from {', '.join(TASKS)}.")
+    return TASKS[name][0]
 
 
 @cache
 def get_task(name: str) -> "Task":
-    if name not in TASKS:
-        raise SageError(f"Unknown task '{name}'. Choose from {', '.join(TASKS)}.")
-    module, kind, *arguments = TASKS[name]
-    return getattr(import_module(f"{__name__}.{module}"), kind)(*arguments)
+    need, (_, place, *arguments) = need_of(name), TASKS[name]
+    module, kind = place.split(".")
+    task = getattr(import_module(f"{__name__}.{module}"), kind)(*arguments)
+    task.need = need
+    return task
 
 
 def score_files(

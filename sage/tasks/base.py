@@ -12,12 +12,14 @@ from PIL import Image
 from torch import Tensor
 
 from sage.data.batch import Example
-from sage.data.formats import Reader, read_dataset
 from sage.data.formats.layout import DataSettings
 from sage.data.images import jitter_colours, read_image
-from sage.data.sample import Classes, Dataset, Sample
+from sage.data.opening import open_dataset
+from sage.data.sample import Classes, Sample
+from sage.data.split import Dataset
 from sage.data.warp import ImageSettings, View, Warp
 from sage.errors import SageError
+from sage.tasks.drawing import draw_targets
 
 
 @dataclass
@@ -38,7 +40,8 @@ class Task(ABC):
     A "prediction" is whatever `decode` returns. Only the task looks inside it.
     """
 
-    reader: Reader
+    need: str
+    """What it needs of a dataset: see `TASKS`."""
     head_type = "query"
     head_settings: dict[str, Any]
     """What the task fixes in its head, whatever the recipe says."""
@@ -62,7 +65,11 @@ class Task(ABC):
         self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
     ) -> Dataset:
         """Read a folder's labels for training or, given a model's `classes`, for testing it."""
-        return read_dataset(self.reader, root, settings or DataSettings(), classes)
+        return self.arranged(open_dataset(root, self.need, settings or DataSettings(), classes))
+
+    def arranged(self, dataset: Dataset) -> Dataset:
+        """With a training sample for each thing that the model looks at."""
+        return dataset
 
     @abstractmethod
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
@@ -74,9 +81,9 @@ class Task(ABC):
         """A training example, which depends on the arguments alone."""
         image = read_image(sample)
         view = self.training_view(settings, classes, sample, (image.shape[1], image.shape[0]), rng)
-        jittered = jitter_colours(image, settings.colour, rng)
-        canvas = view.image(jittered if rng.random() < settings.colour_chance else image)
-        return Example(sample, view, canvas, *self.targets(sample, view, classes))
+        if rng.random() < settings.colour_chance:
+            image = jitter_colours(image, settings.colour, rng)
+        return Example(sample, view, view.image(image), *self.targets(sample, view, classes))
 
     def training_view(
         self,
@@ -137,3 +144,7 @@ class Task(ABC):
     @abstractmethod
     def draw(self, image: np.ndarray, prediction: Any, classes: Classes) -> Image.Image:
         """The prediction over its [H, W, 3] RGB image."""
+
+    def draw_example(self, example: Example, classes: Classes) -> Image.Image:
+        """A training example with its targets."""
+        return draw_targets(example.image, example.objects, classes)

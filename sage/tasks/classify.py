@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sage.data.formats import class_folders
+from sage.data.batch import Example
 from sage.data.generated import write_classes
 from sage.data.sample import Classes, Sample
 from sage.data.warp import ImageSettings, Warp
@@ -19,7 +19,6 @@ Ranking = list[tuple[int, float]]
 
 
 class ClassifyTask(Task):
-    reader = staticmethod(class_folders.read_folder)
     head_type = "classify"
     head_settings = {}
     headline = ("top1", "top5")
@@ -61,3 +60,6 @@ class ClassifyTask(Task):
 
     def draw(self, image: np.ndarray, prediction: Ranking, classes: Classes) -> Image.Image:
         return draw_captions(image, [f"{classes.names[k]} {p:.2f}" for k, p in prediction[:3]])
+
+    def draw_example(self, example: Example, classes: Classes) -> Image.Image:
+        return draw_captions(example.image, [classes.names[example.targets["label"]]])

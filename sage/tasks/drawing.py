@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from sage.data import masks
-from sage.data.sample import Classes, Objects
+from sage.data.formats.shapes import turned
+from sage.data.sample import Classes, Objects, mask_column
 
 Colour = tuple[int, int, int]
 
@@ -49,6 +50,19 @@ def draw_objects(image: np.ndarray, objects: Objects, classes: Classes) -> Image
             text += f" {objects.scores[row]:.2f}"
         pen.caption(left, top - pen.line_height, text, colour(keys[row]))
     return pen.picture
+
+
+def draw_targets(image: np.ndarray, rows: dict[str, np.ndarray], classes: Classes) -> Image.Image:
+    """Objects as `sage.data.targets` makes them, on their canvas."""
+    if not rows:
+        return draw_captions(image, [])
+    size, boxes = (image.shape[1], image.shape[0]), rows["boxes"].astype(float)
+    outlines = [turned(x, y, w, h, np.pi * sum(angle)) for x, y, w, h, *angle in boxes]
+    objects = Objects.from_corners(np.reshape(outlines, (-1, 4, 2)) * size, rows["labels"])
+    if "masks" in rows:
+        covers = (cv2.resize(cover, size) >= min(cover.max(), 128) for cover in rows["masks"])
+        objects.masks = mask_column([masks.from_window(cover, 0, 0, size) for cover in covers])
+    return draw_objects(image, objects, classes)
 
 
 def draw_regions(image: np.ndarray, regions: np.ndarray, names: Sequence[str]) -> Image.Image:

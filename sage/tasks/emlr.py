@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sage.data.formats import unlabelled
 from sage.data.generated import write_boards
 from sage.data.sample import Classes, Sample
 from sage.data.warp import ImageSettings, Warp
@@ -16,7 +15,6 @@ from sage.tasks.base import Look, Task
 
 
 class EmlrTask(Task):
-    reader = staticmethod(unlabelled.read_folder)
     head_type = "emlr"
     head_settings = {}
     headline = ("reconstruction_loss",)

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sage.data.crop import Crop, mirror_order
+from sage.data.batch import Example
+from sage.data.crop import Crop
 from sage.data.formats import coco_keypoints, coco_results
 from sage.data.formats.layout import DataSettings
+from sage.data.formats.skeletons import mirrored
 from sage.data.generated import write_keypoints
-from sage.data.sample import Classes, Dataset, Objects, Sample, Split
-from sage.data.targets import learnable
+from sage.data.needs import posed
+from sage.data.sample import Classes, Objects, Sample
+from sage.data.split import Dataset
 from sage.data.warp import ImageSettings
-from sage.errors import SageError
 from sage.metrics.coco import coco_metrics
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import SURE_KEYPOINT, draw_objects
@@ -25,29 +27,14 @@ NMS_SIMILARITY = 0.9
 
 
 class KeypointTask(Task):
-    reader = staticmethod(coco_keypoints.read_folder)
     head_type = "keypoint"
     head_settings = {}
     headline = ("keypoint_ap", "keypoint_ap50")
     takes_regions = True
 
-    def read(
-        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
-    ) -> Dataset:
-        """A training sample is one object."""
-        dataset = super().read(root, classes, settings)
-        for name, split in dataset.splits.items():
-            if not any(len(_posed(sample)) for sample in split):
-                raise SageError(f"The {name} split of {root} has no labelled keypoints.")
-        if classes is None:
-            posed = ((sample, _posed(sample)) for sample in dataset.splits["train"])
-            dataset.splits["train"] = Split(
-                replace(sample, objects=objects[row : row + 1])
-                for sample, objects in posed
-                for row in range(len(objects))
-            )
-            if mirror_order(dataset.classes.keypoints) is None:
-                dataset.notes.append("No keypoints pair up as left and right, so none is flipped.")
+    def arranged(self, dataset: Dataset) -> Dataset:
+        if (split := dataset.splits.get("train")) is not None:
+            dataset.splits["train"] = split.keeping(posed(split.objects)).one_an_object()
         return dataset
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
@@ -66,14 +53,14 @@ class KeypointTask(Task):
         crop = Crop.for_training(
             sample.objects.boxes[0], points[points[:, 2] > 0, :2], settings, rng
         )
-        return crop if mirror_order(classes.keypoints) else replace(crop, mirror=False)
+        return crop if mirrored(classes) else replace(crop, mirror=False)
 
     def targets(self, sample: Sample, view: Crop, classes: Classes) -> tuple[dict, dict]:
         """`keypoints`, [K, 3]: x and y in fractions of the crop, and whether the point counts."""
         assert sample.objects is not None and sample.objects.keypoints is not None
         points = sample.objects.keypoints[0]
         if view.mirror:
-            points = points[mirror_order(classes.keypoints)]
+            points = points[mirrored(classes)]
         places = view.points(points[:, :2] + 0.5) / view.canvas
         counts = (points[:, 2] > 0) & ((places >= 0) & (places <= 1)).all(1)
         return {}, {"keypoints": np.column_stack([places, counts]).astype(np.float32)}
@@ -123,12 +110,17 @@ class KeypointTask(Task):
     def draw(self, image: np.ndarray, prediction: Objects, classes: Classes) -> Image.Image:
         return draw_objects(image, prediction, classes)
 
+    def draw_example(self, example: Example, classes: Classes) -> Image.Image:
+        assert example.sample.objects is not None
+        width, height = example.view.canvas
+        points = example.targets["keypoints"] * [width, height, 1] - [0.5, 0.5, 0]
+        whole = Objects(np.array([[0, 0, width, height]]), example.sample.objects.labels)
+        return draw_objects(example.image, replace(whole, keypoints=points[None]), classes)
+
 
 def _posed(sample: Sample) -> Objects:
-    objects = sample.objects
-    assert objects is not None and objects.keypoints is not None
-    keep = learnable(objects, with_masks=False) & (objects.keypoints[..., 2] > 0).any(1)
-    return replace(objects, masks=None)[keep]
+    assert sample.objects is not None
+    return sample.objects[posed(sample.objects)]
 
 
 def _regions(sample: Sample) -> Objects:

@@ -1,8 +1,6 @@
 """Detection and instance segmentation."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +12,8 @@ from sage.data import masks
 from sage.data.formats import coco, coco_results
 from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_instances
-from sage.data.sample import Classes, Dataset, Objects, Sample, Split, mask_column
-from sage.data.targets import learnable, object_targets
+from sage.data.sample import Classes, Objects, Sample, mask_column
+from sage.data.targets import object_targets
 from sage.data.warp import MASK_STRIDE, Warp
 from sage.errors import SageError
 from sage.metrics.coco import coco_metrics
@@ -26,7 +24,6 @@ from sage.tasks.maps import PIXELS_AT_ONCE, picture_logits, stretch
 
 
 class ObjectTask(Task):
-    reader = staticmethod(coco.read_folder)
     finds_boxes = True
 
     def __init__(self, masks: bool) -> None:
@@ -34,35 +31,6 @@ class ObjectTask(Task):
         self.head_settings = {"masks": masks}
         self.kinds = ("mask", "box") if masks else ("box",)
         self.headline = tuple(f"{kind}_{name}" for kind in self.kinds for name in ("ap", "ap50"))
-
-    def read(
-        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
-    ) -> Dataset:
-        dataset = super().read(root, classes, settings)
-        for name, split in dataset.splits.items():
-            dataset.notes += self._check_objects(split, f"The {name} split of {root}")
-        return dataset
-
-    def _check_objects(self, split: Split, title: str) -> list[str]:
-        counts: Counter[str] = Counter()
-        for objects in (sample.objects for sample in split):
-            assert objects is not None and objects.crowd is not None
-            counts["single"] += int((~objects.crowd).sum())
-            counts["boxes"] += int(learnable(objects, False).sum())
-            counts["used"] += int(learnable(objects, self.masks).sum())
-        if not counts["boxes"]:
-            raise SageError(f"{title} has no objects, other than crowds and boxes of zero size.")
-        if not counts["used"]:
-            raise SageError(f"{title} has boxes but no masks. Use the 'detect' recipe.")
-        unused = {
-            "a box of zero size": counts["single"] - counts["boxes"],
-            "no mask": counts["boxes"] - counts["used"],
-        }
-        return [
-            f"{title}: {count} of {counts['single']} objects have {fault} and cannot be learned."
-            for fault, count in unused.items()
-            if count
-        ]
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_instances(root, train, val, size, crowded)
@@ -87,10 +55,6 @@ class ObjectTask(Task):
             found.box_scores = box_scores[keep].cpu().numpy()
             found.masks = mask_column(_encode_masks(logits[keep], warp))
         return found[np.argsort(-found.scores, kind="stable")]
-
-    def truth(self, sample: Sample, classes: Classes) -> Objects:
-        objects = super().truth(sample, classes)
-        return objects if self.masks else replace(objects, masks=None)
 
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sage.data.formats import coco_results, rotated, rotated_results
+from sage.data.formats import coco_results, rotated_results
 from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_rotated
-from sage.data.sample import Classes, Dataset, Objects, Sample
+from sage.data.sample import Classes, Objects, Sample
 from sage.data.targets import rotated_targets
 from sage.data.warp import ImageSettings, Warp
-from sage.errors import SageError
 from sage.metrics.rotated import rotated_metrics
 from sage.ops.rotated import corners
 from sage.tasks.base import Look, Task
@@ -21,19 +20,9 @@ from sage.tasks.drawing import draw_objects
 
 
 class OrientedTask(Task):
-    reader = staticmethod(rotated.read_folder)
     head_settings = {"masks": False, "rotated": True}
     headline = ("rotated_ap50", "rotated_ap75")
     finds_boxes = True
-
-    def read(
-        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
-    ) -> Dataset:
-        dataset = super().read(root, classes, settings)
-        for name, split in dataset.splits.items():
-            if not any(sample.objects for sample in split):
-                raise SageError(f"The {name} split of {root} has no objects.")
-        return dataset
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_rotated(root, train, val, size, crowded)
@@ -51,7 +40,7 @@ class OrientedTask(Task):
     ) -> Objects:
         warp, outputs = looks[0].view, {name: t.cpu() for name, t in looks[0].outputs.items()}
         points = warp.points_back(corners(outputs["boxes"]).numpy() * warp.canvas)
-        found = rotated.from_corners(points, outputs["labels"].numpy())
+        found = Objects.from_corners(points, outputs["labels"].numpy())
         found.scores = outputs["scores"].numpy()
         return found[(found.scores >= threshold) & (found.scores > 0)]
 

@@ -20,7 +20,7 @@ from sage.ops.connectivity import components
 from sage.tasks.base import Look
 from sage.tasks.drawing import draw_objects, draw_regions
 from sage.tasks.maps import picture_logits
-from sage.tasks.semantic import SemanticTask, read_positions
+from sage.tasks.semantic import SemanticTask, on_canvas, read_positions
 
 FAULTS = Classes(("break", "bridge"), (0, 1))
 
@@ -58,8 +58,7 @@ class OspcTask(SemanticTask):
 
     def targets(self, sample: Sample, view: Warp, classes: Classes) -> tuple[dict, dict]:
         """`classes`, [H, W], is -1 where ignored; `regions` counts its connected conductors."""
-        canvas = np.full(view.canvas[::-1], -1, np.int32)
-        canvas[: view.extent[1], : view.extent[0]] = read_positions(sample, classes, view)
+        canvas = on_canvas(sample, classes, view)
         return {}, {"classes": canvas, "regions": np.array(components(canvas > 0)[0])}
 
     def class_scores(self, look: Look) -> Tensor:
@@ -68,7 +67,8 @@ class OspcTask(SemanticTask):
     def decode(
         self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
     ) -> Any:
-        labelled = None if sample.label_map is None else read_positions(sample, classes)
+        bare = sample.label_map is None and sample.objects is None
+        labelled = None if bare else read_positions(sample, classes)
         return Traces(super().decode(looks, sample, classes, threshold), labelled)
 
     def truth(self, sample: Sample, classes: Classes) -> Traces:

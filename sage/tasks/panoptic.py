@@ -12,13 +12,10 @@ from torch import Tensor
 
 from sage.data.formats import coco_panoptic
 from sage.data.formats.label_maps import look_up
-from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_panoptic
-from sage.data.images import in_threads, upright_size
-from sage.data.sample import Classes, Dataset, Sample
+from sage.data.sample import Classes, Sample
 from sage.data.targets import segment_targets
 from sage.data.warp import MASK_STRIDE, Warp
-from sage.errors import SageError, some
 from sage.metrics.panoptic import panoptic_metrics, tally
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_regions
@@ -37,17 +34,8 @@ class Segments:
 
 
 class PanopticTask(Task):
-    reader = staticmethod(coco_panoptic.read_folder)
     head_settings = {"masks": True, "per_query": True}
     headline = ("pq",)
-
-    def read(
-        self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
-    ) -> Dataset:
-        dataset = super().read(root, classes, settings)
-        for split in dataset.splits.values():
-            in_threads(_check_size, [(sample.label_map, sample.size) for sample in split])
-        return dataset
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_panoptic(root, train, val, size, crowded)
@@ -130,17 +118,4 @@ def _true_segments(sample: Sample, warp: Warp | None = None) -> np.ndarray:
     assert sample.label_map and sample.objects is not None and sample.objects.segments is not None
     ids = coco_panoptic.read_segments(sample.label_map)
     ids = ids if warp is None else warp.label_map(ids)
-    segments = look_up(ids, sample.objects.segments, np.arange(len(sample.objects)), missing=-1)
-    if len(unlisted := np.unique(ids[(segments < 0) & (ids != 0)])):
-        raise SageError(
-            f"{sample.label_map} has segments that its JSON lacks: {some(unlisted.tolist())}."
-        )
-    return segments
-
-
-def _check_size(pair: tuple) -> None:
-    path, size = pair
-    if (found := upright_size(path)) != size:
-        raise SageError(
-            f"{path} is {found[0]} x {found[1]} px, but its image {size[0]} x {size[1]}."
-        )
+    return look_up(ids, sample.objects.segments, np.arange(len(sample.objects)), missing=-1)

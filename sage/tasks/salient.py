@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sage.data import masks
+from sage.data.batch import Example
 from sage.data.crop import Crop
 from sage.data.formats import binary_masks
 from sage.data.formats.layout import DataSettings
@@ -20,16 +22,20 @@ from sage.ops.resize import interpolation
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_heat
 
+HEADLINES = {
+    "pdfnet": ("s_measure", "weighted_f", "mae"),
+    "saf_sd": ("f_beta", "miou", "s_measure", "weighted_f"),
+}
+
 
 class SalientTask(Task):
     """As in these benchmarks, an image is stretched to fill the square canvas."""
 
-    reader = staticmethod(binary_masks.read_folder)
     head_settings = {}
     backbones = ("sage", "swin", "vit")
 
-    def __init__(self, head_type: str, headline: tuple[str, ...]) -> None:
-        self.head_type, self.headline = head_type, headline
+    def __init__(self, head_type: str) -> None:
+        self.head_type, self.headline = head_type, HEADLINES[head_type]
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_salient(root, train, val, size)
@@ -61,8 +67,9 @@ class SalientTask(Task):
         return (rows @ chances @ columns.T * 255).round().clamp(0, 255).byte().cpu().numpy()
 
     def truth(self, sample: Sample, classes: Classes) -> np.ndarray:
-        assert sample.label_map is not None
-        return binary_masks.read_mask(sample.label_map)
+        if sample.label_map is not None:
+            return binary_masks.read_mask(sample.label_map)
+        return (masks.paint(sample, background=-1) >= 0) * np.uint8(255)
 
     def summarise(self, sample: Sample, prediction: np.ndarray, classes: Classes) -> Scores:
         return score_image(prediction, self.truth(sample, classes) > 128, read_image(sample))
@@ -85,3 +92,6 @@ class SalientTask(Task):
 
     def draw(self, image: np.ndarray, prediction: np.ndarray, classes: Classes) -> Image.Image:
         return draw_heat(image, prediction / 255)
+
+    def draw_example(self, example: Example, classes: Classes) -> Image.Image:
+        return self.draw(example.image, example.targets["mask"], classes)

@@ -11,10 +11,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from sage.data import masks
+from sage.data.batch import Example
 from sage.data.formats import label_maps
 from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_semantic
-from sage.data.images import in_threads
+from sage.data.parallel import in_parallel
 from sage.data.sample import Classes, Sample
 from sage.data.targets import segment_targets
 from sage.data.warp import MASK_STRIDE, ImageSettings, Warp
@@ -29,7 +31,6 @@ logger = logging.getLogger(__name__)
 
 
 class SemanticTask(Task):
-    reader = staticmethod(label_maps.read_folder)
     head_settings = {"masks": True, "softmax": True, "per_query": True}
     headline = ("miou", "pixel_accuracy")
     fits = ("long", "short", "none")
@@ -64,8 +65,8 @@ class SemanticTask(Task):
     def class_scores(self, look: Look) -> Tensor:
         """[classes, h, w] at `stride`: each query's mask, weighted by its chance of each class."""
         logits = picture_logits(look.outputs["masks"], look.view).permute(1, 2, 0)[None]
-        masks = resize.bilinear(logits, (2 * logits.shape[1], 2 * logits.shape[2]))[0].sigmoid()
-        return (masks @ look.outputs["chances"]).permute(2, 0, 1)
+        cover = resize.bilinear(logits, (2 * logits.shape[1], 2 * logits.shape[2]))[0].sigmoid()
+        return (cover @ look.outputs["chances"]).permute(2, 0, 1)
 
     def truth(self, sample: Sample, classes: Classes) -> Any:
         return read_positions(sample, classes)
@@ -92,12 +93,14 @@ class SemanticTask(Task):
         ignore = settings.ignore_index if settings else None
         above = [folder / "objectInfo150.txt" for folder in truth.resolve().parents[:2]]
         labelled = label_maps.ade20k_classes(above if ignore is None else ())
-        labelled = labelled or label_maps.classes_in(
-            [label for label, _ in pairs], ignore, {}, truth
-        )
+        if labelled is None:
+            labels = [label for label, _ in pairs]
+            surveys = in_parallel(label_maps.survey, labels)
+            labelled = label_maps.classes_in(labels, surveys, ignore, truth)
         logger.info(label_maps.describe(labelled))
         # A class that is only predicted counts too, with an IoU of 0.
-        guessed = label_maps.values_in([guess for _, guess in pairs])
+        surveys = in_parallel(label_maps.survey, [guess for _, guess in pairs])
+        guessed = {value for _, values in surveys for value in values}
         extra = tuple(sorted(guessed - {*labelled.ids, *labelled.ignored}))
         classes = replace(
             labelled, names=(*labelled.names, *map(str, extra)), ids=(*labelled.ids, *extra)
@@ -109,7 +112,7 @@ class SemanticTask(Task):
                 raise SageError(f"{pair[1]} does not have the size of {pair[0]}.")
             return self.compare(maps[0], maps[1], classes)
 
-        return self.combine(in_threads(compare, pairs), classes)
+        return self.combine(in_parallel(compare, pairs), classes)
 
     def results(self, prediction: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
         return [
@@ -124,10 +127,23 @@ class SemanticTask(Task):
     def draw(self, image: np.ndarray, prediction: np.ndarray, classes: Classes) -> Image.Image:
         return draw_regions(image, prediction, classes.names)
 
+    def draw_example(self, example: Example, classes: Classes) -> Image.Image:
+        regions = on_canvas(example.sample, classes, example.view)  # type: ignore[arg-type]
+        return draw_regions(example.image, regions, classes.names)
+
+
+def on_canvas(sample: Sample, classes: Classes, warp: Warp) -> np.ndarray:
+    """As `read_positions`, with the padding ignored."""
+    canvas = np.full(warp.canvas[::-1], -1, np.int32)
+    canvas[: warp.extent[1], : warp.extent[0]] = read_positions(sample, classes, warp)
+    return canvas
+
 
 def read_positions(sample: Sample, classes: Classes, warp: Warp | None = None) -> np.ndarray:
     """The sample's label map as positions in the class list, or -1; with `warp`, on its canvas."""
-    assert sample.label_map is not None
+    if sample.label_map is None:
+        painted = masks.paint(sample, background=0)
+        return warp.label_map(painted) if warp else painted
     values = label_maps.read_values(sample.label_map)
     return label_maps.positions(
         warp.label_map(values) if warp else values, classes, sample.label_map

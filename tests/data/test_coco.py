@@ -49,7 +49,9 @@ def test_all_mask_forms_crowds_and_empty_images(tmp_path):
     for split in ("train", "valid"):
         (tmp_path / split).mkdir()
         (tmp_path / split / "_annotations.coco.json").write_text(json.dumps(labels), "utf-8-sig")
-    dataset = read_dataset(tmp_path)
+        for key in (0, 1):
+            Image.new("L", (8, 6)).save(tmp_path / split / f"{key}.png")
+    dataset = get_task("instance").read(tmp_path)
     full, empty = dataset.splits["val"]
     assert dataset.classes == Classes(("tile",), (7,)) and full.path == tmp_path / "valid/0.png"
     assert all((masks.decode(mask, (8, 6)) == SQUARE).all() for mask in full.objects.masks)
@@ -96,7 +98,7 @@ def test_validation_images_are_never_trained_on(folder):
         lambda c: c.update(images=c["images"][:1], annotations=c["annotations"][:1]),
     )
     dataset = read_dataset(folder / "train")
-    assert len(dataset.splits["train"]) == 7 and "1 images are in both" in dataset.notes[0]
+    assert len(dataset.splits["train"]) == 7 and "1 images are in both" in dataset.notes[-1]
 
 
 def each(key, **values):
@@ -106,7 +108,7 @@ def each(key, **values):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda labels: labels.pop("categories"), "no 'categories' list"),
+        (lambda labels: labels.pop("categories"), "missing required field `categories`"),
         (lambda labels: labels["images"][0].pop("file_name"), "'file_name' is missing"),
         (each("images", id=1), "one id to several images"),
         (each("annotations", category_id=9), "unlisted categories: ids 9"),
@@ -115,10 +117,10 @@ def each(key, **values):
         (each("annotations", bbox=[0.1, 0.2, 0.3, 0.4]), "fractions of the image"),
         (each("annotations", bbox=[40, 40, 60, 60]), "two corners"),
         (each("annotations", iscrowd=1), "has no objects"),
-        (each("annotations", segmentation=[]), "Use the 'detect' recipe"),
+        (each("annotations", segmentation=[]), "no objects to learn .*masks"),
         (each("annotations", segmentation={"size": [64, 64], "counts": "zzz"}), "run lengths"),
         (each("annotations", segmentation={"size": [9, 9], "counts": [81]}), "9 x 9 px"),
-        (each("annotations", segmentation=[[0, 0, 1e12, 0, 5, 5]]), "far off the image"),
+        (each("annotations", segmentation=[[0, 0, 1e12, 0, 5, 5]]), "< 1000000"),
     ],
 )
 def test_bad_labels_are_named(folder, edit, message):
@@ -131,7 +133,7 @@ def test_bad_images_are_named_together(folder):
     (folder / "train/train_00001.png").unlink()
     (folder / "train/train_00002.png").write_text("not a picture")
     Image.new("RGB", (30, 20)).save(folder / "train/train_00003.png")
-    with pytest.raises(SageError, match="3 of 8 images") as caught:
+    with pytest.raises(SageError, match="3 of 11 images") as caught:
         read_checked(get_task("detect"), folder, Group())
     for words in (
         "00001.png does not exist",

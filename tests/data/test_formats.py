@@ -13,11 +13,13 @@ from tests.helpers import edit_json
 
 
 def write(root, files):
-    """Text is written as it is, a list as a one-row image, and None as a photo of that size."""
+    """Text is written as it is, a list as a one-row image, and None or a size as a photo."""
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, str):
             (root / name).write_bytes(content.encode())
+        elif isinstance(content, tuple):
+            Image.effect_noise(content, 50).save(root / name)
         else:
             Image.fromarray(np.array([content or [0, 0, 0]], np.uint8)).save(root / name)
     return root
@@ -81,7 +83,7 @@ def test_255_is_the_object_in_a_binary_mask(tmp_path):
 def test_colours_stay_apart_from_greys(tmp_path):
     colours = [[255, 255, 255], [0, 0, 255], [128, 128, 128], [0, 0, 128]]
     classes = read(
-        "semantic", write(tmp_path, {"images/a.jpg": None, "masks/a.png": colours})
+        "semantic", write(tmp_path, {"images/a.jpg": (4, 1), "masks/a.png": colours})
     ).classes
     assert classes.names == ("#808080", "#ffffff", "#000080", "#0000ff") and not classes.ignored
 
@@ -121,26 +123,27 @@ def test_of_dotas_label_folders_one_rotated_set_is_read(tmp_path):
     write(
         tmp_path, {f"{f}/a.txt": f"gsd:1\n1 2 5 2 5 4 1 4 {name} 0" for f, name in folders.items()}
     )
-    write(tmp_path, {"images/a.png": None})
+    write(tmp_path, {"images/a.png": (9, 9)})
     assert read("oriented", tmp_path).classes.names == ("old",)
     assert read("oriented", tmp_path, labels=str(tmp_path / "labelTxt-v1.5")).classes.names == (
         "new",
     )
 
 
-DIOR_XML = """<annotation><size><width>3</width><height>1</height></size><object><name>dam</name>
+DIOR_XML = """<annotation><size><width>9</width><height>9</height></size><object><name>dam</name>
 <difficult>1</difficult><robndbox><x_left_top>1</x_left_top><y_left_top>2</y_left_top>
 <x_right_top>5</x_right_top><y_right_top>2</y_right_top><x_right_bottom>5</x_right_bottom>
 <y_right_bottom>4</y_right_bottom><x_left_bottom>1</x_left_bottom><y_left_bottom>4</y_left_bottom>
 </robndbox></object></annotation>"""
-UPRIGHT_XML = "<annotation><object><name>dam</name><bndbox/></object></annotation>"
+UPRIGHT_XML = """<annotation><object><name>dam</name>
+<bndbox><xmin>0</xmin><ymin>0</ymin><xmax>3</xmax><ymax>1</ymax></bndbox></object></annotation>"""
 
 
 def test_dior_r_trains_on_train_and_val_and_scores_on_test(tmp_path):
     for stem, split in enumerate(("train", "val", "test")):
         files = {
             f"ImageSets/Main/{split}.txt": str(stem),
-            f"JPEGImages-{'test' if split == 'test' else 'trainval'}/{stem}.jpg": None,
+            f"JPEGImages-{'test' if split == 'test' else 'trainval'}/{stem}.jpg": (9, 9),
             f"Annotations/Oriented Bounding Boxes/{stem}.xml": DIOR_XML,
             f"Annotations/Horizontal Bounding Boxes/{stem}.xml": UPRIGHT_XML,
         }
@@ -148,13 +151,15 @@ def test_dior_r_trains_on_train_and_val_and_scores_on_test(tmp_path):
     dataset = read("oriented", tmp_path, train_on=("train", "val"), score_on="test")
     assert names(dataset) == {"train": ["0.jpg", "1.jpg"], "val": ["2.jpg"]}
     objects = dataset.splits["val"][0].objects
-    assert objects.corners.tolist() == [[[1, 2], [5, 2], [5, 4], [1, 4]]] and objects.crowd.all()
+    assert (
+        objects.corners.tolist() == [[[1, 2], [5, 2], [5, 4], [1, 4]]] and objects.difficult.all()
+    )
 
 
 def test_dota_text_with_headers_and_an_empty_file(tmp_path):
     text = "\ufeffimagesource:GoogleEarth\r\ngsd:0.1\r\n1 2 5 2 5 4 1 4\tsmall vehicle 0\r\n\r\n"
     files = {
-        "images/a.png": None,
+        "images/a.png": (9, 9),
         "labelTxt/a.txt": text,
         "images/b.png": None,
         "labelTxt/b.txt": "",
@@ -193,7 +198,7 @@ def test_class_folders(tmp_path, top):
             {"training_set/a/1.png": None, "eval/a/1.png": None},
             "eval beside training_set",
         ),
-        ("oriented", {"a.jpg": None, "a.xml": UPRIGHT_XML}, "No rotated boxes"),
+        ("oriented", {"a.jpg": None, "a.xml": UPRIGHT_XML}, "no rotated boxes.*detect"),
         ("oriented", {"a.jpg": None, "a.xml": DIOR_XML[:-9]}, "Cannot read .*a.xml"),
         (
             "oriented",
@@ -220,7 +225,7 @@ def test_what_cannot_be_read_is_named(tmp_path, task, files, message):
 def test_labels_of_another_task_are_refused(shapes, generated, tmp_path):
     with pytest.raises(SageError, match="has no keypoints"):
         read("keypoint", shapes)
-    with pytest.raises(SageError, match="malformed"):
+    with pytest.raises(SageError, match=r"no COCO panoptic.*instance"):
         read("panoptic", shapes)
     copy = shutil.copytree(generated("keypoint"), tmp_path / "copy")
     edit_json(

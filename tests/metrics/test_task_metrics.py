@@ -9,8 +9,7 @@ from shapely import Polygon
 from torchmetrics.functional.classification import multiclass_jaccard_index
 from torchmetrics.functional.detection import panoptic_quality
 
-from sage.data.formats.rotated import from_corners
-from sage.data.sample import Classes, Sample
+from sage.data.sample import Classes, Objects, Sample
 from sage.metrics.coco import KEYPOINT_STATISTICS
 from sage.metrics.panoptic import panoptic_metrics, tally
 from sage.metrics.pixels import confusion, pixel_metrics
@@ -106,10 +105,12 @@ def test_rotated_ap_agrees_with_a_plain_loop():
     samples, found, labels = [], {}, np.arange(10) % 2
     for key in range(4):
         boxes = torch.rand(10, 5).double() * torch.tensor([100, 100, 20, 10, 1]) + 8
-        samples.append(Sample(None, key, objects=from_corners(corners(boxes).numpy(), labels)))
+        samples.append(
+            Sample(None, key, objects=Objects.from_corners(corners(boxes).numpy(), labels))
+        )
         samples[-1].objects.crowd = np.arange(10) < 2
         noisy = boxes.repeat(2, 1) + torch.randn(20, 5) * torch.tensor([2, 2, 2, 2, 0.05])
-        found[key] = from_corners(corners(noisy).numpy(), np.tile(labels, 2))
+        found[key] = Objects.from_corners(corners(noisy).numpy(), np.tile(labels, 2))
         found[key].scores = torch.rand(20).numpy()
     expected = np.mean([plain_ap(samples, found, label) for label in (0, 1)])
     assert rotated_metrics(samples, found, "abc")["rotated_ap50"] == pytest.approx(expected)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from shapely import Polygon
 
-from sage.data.crop import Crop, mirror_order
+from sage.data.crop import Crop
 from sage.data.formats import label_maps
-from sage.data.formats.rotated import from_corners
+from sage.data.formats.skeletons import mirror_order
 from sage.data.images import read_image
 from sage.data.sample import Classes, Objects, Sample
 from sage.data.warp import ImageSettings, Warp
@@ -110,7 +110,7 @@ def test_rotated_boxes_survive_augmentation(seed):
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     corners = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * sides @ turn + [150, 90]
     sample, classes = (
-        Sample(None, 1, objects=from_corners(corners[None], np.array([0]))),
+        Sample(None, 1, objects=Objects.from_corners(corners[None], np.array([0]))),
         Classes(("a",), (0,)),
     )
     warp = Warp.for_training((300, 200), ImageSettings(size=256, vertical_flip=0.5), rng)

@@ -4,23 +4,36 @@ from pathlib import Path
 
 import numpy as np
 
-from sage.data.formats import label_maps
-from sage.data.formats.layout import DataSettings, Layout
+from sage.data.formats import label_maps, mask_folders
+from sage.data.formats.layout import Layout
 from sage.data.images import read_image, read_label_map, read_palette
-from sage.data.sample import Classes, Dataset, Sample
+from sage.data.parallel import in_parallel
+from sage.data.sample import Classes, Sample
+from sage.data.split import Dataset
 from sage.errors import SageError
 
 CLASSES = Classes(("object",), (255,))
 
 
-def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
-    if settings.ignore_index is not None:
+def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
+    if layout.settings.ignore_index is not None:
         raise SageError("Binary masks have no value to ignore. Leave out --ignore-index.")
-    layout = Layout(root, settings, lists="Segmentation")
-    pairs = label_maps.find_pairs(layout)
-    if not any((read_mask(mask) > 128).any() for _, _, mask in pairs):
-        raise SageError(f"No mask in {root} marks an object.")
-    return Dataset(CLASSES, label_maps.splits_of(pairs, layout), layout.notes)
+    pairs = mask_folders.find_pairs(layout, files)
+
+    def look(path: Path) -> tuple[tuple[int, int], list[int]]:
+        mask = read_mask(path)
+        return (mask.shape[1], mask.shape[0]), [0] * int(mask.max() > 128)
+
+    sizes, shown = zip(*in_parallel(look, [mask for _, _, mask in pairs]), strict=True)
+    if not any(shown):
+        raise SageError(f"No mask in {layout.root} marks an object.")
+    return label_maps.to_dataset(layout, pairs, CLASSES, sizes, shown)
+
+
+def are_soft(files: list[Path]) -> bool:
+    """Whether the first masks have the greys of soft edges, which no index mask has."""
+    greys = (np.unique(read_grey(path)) for path in files[:10] if path.suffix != ".txt")
+    return any(len(found) > 100 and found[0] == 0 and found[-1] == 255 for found in greys)
 
 
 def read_mask(path: Path) -> np.ndarray:

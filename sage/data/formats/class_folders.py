@@ -2,28 +2,33 @@
 
 from pathlib import Path
 
-from sage.data.formats.layout import (
-    SPLIT_WORDS,
-    DataSettings,
-    Layout,
-    classes_named,
-    into_splits,
-    split_in,
-    words,
-)
-from sage.data.sample import Classes, Dataset, Sample
+from sage.data.formats.layout import SPLIT_WORDS, Layout, classes_named, split_in, words
+from sage.data.sample import Classes, Sample
+from sage.data.split import Dataset, Split
 from sage.errors import SageError, some
 from sage.files import read_lines
 
 _FILLERS = {"set", "data", "images", "seg"}  # as in training_set
+_NO_CLASSES = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit"}
 
 
-def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
-    layout = Layout(root, settings)
-    if not layout.images:
-        raise SageError(f"There are no images in {root}.")
+def label_files(layout: Layout) -> list[Path]:
+    """The images, if they lie in several folders and none of those is named for images as such."""
+    folders = {folder: folder.parts for folder in map(layout.folder_of, layout.images)}
+    tops = {
+        top
+        for parts in _without_wrappers(folders, None).values()
+        for top in (parts[1:2] if parts and split_in(parts[0]) else parts[:1])
+    }
+    tiny_imagenet = bool(layout.named("val_annotations.txt"))
+    named = {top.lower() for top in tops}
+    return layout.images if tiny_imagenet or (tops and not named & _NO_CLASSES) else []
+
+
+def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
+    root, settings = layout.root, layout.settings
     listed = _tiny_imagenet_labels(layout)
-    paths = {image: image.relative_to(root).parts[:-1] for image in layout.images}
+    paths = {image: layout.folder_of(image).parts for image in files}
     paths = _without_wrappers(paths, classes)
     tops = {parts[0] for parts in paths.values() if parts}
     splits = {
@@ -55,11 +60,8 @@ def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> 
         _check_classes(root, found)
     classes = classes_named((name for _, _, name in found), classes, root)
     labels = {name: label for label, name in enumerate(classes.names)}
-    samples = (
-        (use, Sample(image, layout.sample_id(image), label=labels[name]))
-        for use, image, name in found
-    )
-    return Dataset(classes, into_splits(samples))
+    samples = [Sample(path, layout.sample_id(path), label=labels[name]) for _, path, name in found]
+    return Dataset.of(classes, Split.pack(samples), [use for use, _, _ in found])
 
 
 def _without_wrappers(paths: dict[Path, tuple], classes: Classes | None) -> dict[Path, tuple]:
@@ -82,7 +84,7 @@ def _check_classes(root: Path, found: list[tuple[str, Path, str]]) -> None:
 def _tiny_imagenet_labels(layout: Layout) -> dict[Path, str]:
     """Its validation images share one folder, and a table gives their classes."""
     labels = {}
-    for table in (path for path in layout.files if path.name == "val_annotations.txt"):
+    for table in layout.named("val_annotations.txt"):
         for line in read_lines(table):
             if len(fields := line.split()) < 2:
                 raise SageError(f"{table} has a line without an image and a class: {line!r}.")

@@ -3,41 +3,52 @@
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from PIL import Image
 
 from sage.data.formats import coco
-from sage.data.formats.layout import DataSettings
 from sage.data.images import read_label_map
-from sage.data.sample import Classes, Dataset, Objects
+from sage.data.sample import Classes, Objects
+
+
+class Segment(coco.Annotation, gc=False, kw_only=True):
+    id: int
+
+
+class Picture(msgspec.Struct):
+    image_id: int | str
+    file_name: str
+    segments_info: list[Segment]
+
+
+class Content(coco.Content):
+    annotations: list[Picture]  # type: ignore[assignment]
 
 
 class PanopticFile(coco.CocoFile):
     """Each segment is read as an annotation, so classes and images work as in any COCO file."""
 
     word = "panoptic"
+    content_type = Content
 
-    def entries(self, content: dict) -> list[dict]:
-        self.maps = {coco.image_key(a["image_id"]): a["file_name"] for a in content["annotations"]}
+    def entries(self, content: Content) -> list[Segment]:
+        self.maps = {coco.image_key(a.image_id): a.file_name for a in content.annotations}
         return [
-            segment | {"image_id": annotation["image_id"]}
-            for annotation in content["annotations"]
-            for segment in annotation["segments_info"]
+            msgspec.structs.replace(segment, image_id=picture.image_id)
+            for picture in content.annotations
+            for segment in picture.segments_info
         ]
 
     def describe(self, classes: Classes) -> Classes:
-        stuff = {str(c["name"]) for c in self.categories if not int(c["isthing"])}
+        stuff = {str(c["name"]).strip() for c in self.categories if not int(c["isthing"])}
         return replace(classes, stuff=tuple(i for i, n in enumerate(classes.names) if n in stuff))
 
-    def add_to(self, objects: Objects, entries: list[dict], classes: Classes) -> None:
-        objects.segments = np.array([int(entry["id"]) for entry in entries], np.int64)
+    def add_to(self, objects: Objects, classes: Classes) -> None:
+        objects.segments = np.array([entry.id for entry in self.annotations], np.int64)
 
     def label_map(self, key: int | str) -> Path:
         return self.path.with_suffix("") / self.maps[key]
-
-
-def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
-    return coco.read_folder(root, settings, classes, PanopticFile)
 
 
 def read_segments(path: Path) -> np.ndarray:

@@ -1,6 +1,6 @@
 """COCO's results format: a list with one entry for each object found."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 from math import isfinite
@@ -11,18 +11,19 @@ import numpy as np
 
 from sage.data import masks
 from sage.data.formats.coco import (
-    MALFORMED,
     CocoFile,
     classes_in,
-    explain,
     image_key,
     parse_box,
     parse_mask,
+    typed,
 )
 from sage.data.formats.coco_keypoints import parse_keypoints
 from sage.data.formats.layout import label_of, warn_of_unknown
+from sage.data.formats.shapes import MALFORMED, explain, number
 from sage.data.sample import Classes, Objects, Sample, mask_column
-from sage.errors import SageError
+from sage.data.split import Split
+from sage.errors import SageError, some
 from sage.files import read_json
 
 
@@ -56,7 +57,10 @@ def read_results(
     An entry's `file_name` and `category_name`, which `sage predict` writes, go before its ids.
     """
     classes = classes_in([truth])
-    samples = list(truth.samples(classes, Path()))
+    bare = truth.samples()
+    if unsized := [sample.path for sample in bare if sample.size is None]:
+        raise SageError(f"{truth.path} gives no width and height for {some(unsized)}.")
+    samples = list(Split.pack(bare, truth.objects(classes, bare), truth.owners))
     entries = read_json(path)
     if not isinstance(entries, list):
         raise SageError(f"{path} is not a COCO results file, which is a list of objects found.")
@@ -64,7 +68,7 @@ def read_results(
     labels = cache(lambda name: label_of(name, classes))
     rows, unknown = defaultdict(list), []
     fields = {"bbox", "segmentation", "keypoints"}
-    for number, entry in enumerate(entries, 1):
+    for count, entry in enumerate(entries, 1):
         try:
             sample = images.find(entry)
             name = entry.get("category_name") or truth.names.get(int(entry["category_id"]))
@@ -76,7 +80,7 @@ def read_results(
             else:
                 rows[sample.id].append((*_parse(entry, sample, classes), label))
         except MALFORMED as error:
-            raise SageError(f"{path}, entry {number}: {explain(error)}.") from None
+            raise SageError(f"{path}, entry {count}: {explain(error)}.") from None
     warn_of_unknown(unknown, path)
     return samples, classes, {key: _objects(found) for key, found in rows.items()}, fields
 
@@ -105,12 +109,12 @@ class _ImageIndex:
 
 def _parse(entry: dict, sample: Sample, classes: Classes) -> tuple:
     assert sample.size is not None
-    mask, points = parse_mask(entry.get("segmentation"), sample.size), None
+    mask, points = parse_mask(typed(entry.get("segmentation")), sample.size, Counter()), None
     if classes.keypoints:
         points = parse_keypoints(entry["keypoints"], len(classes.keypoints))
         x, y, width, height = np.append(points[:, :2].min(0), np.ptp(points[:, :2], axis=0))
     elif mask is None or entry.get("bbox"):
-        x, y, width, height = parse_box(entry["bbox"])
+        x, y, width, height = parse_box([*map(number, entry["bbox"])])
     else:
         (x, y, width, height), _ = masks.box_and_area(mask, sample.size)
     score = float(entry["score"])

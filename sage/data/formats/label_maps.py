@@ -1,74 +1,81 @@
-"""Semantic segmentation: index masks in paired folders, in lists, and as ADE20K ships them."""
+"""Semantic segmentation's masks: what their values mean."""
 
-import re
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from sage.data.formats.layout import LABEL_ENDING, DataSettings, Layout, into_splits
-from sage.data.images import (
-    SUFFIXES,
-    find_images,
-    in_threads,
-    read_label_map,
-    read_palette,
-    upright_size,
-)
-from sage.data.sample import Classes, Dataset, Sample, Split
+from sage.data.formats import mask_folders
+from sage.data.formats.layout import LABEL_ENDING, Layout
+from sage.data.formats.mask_folders import Pairs
+from sage.data.formats.shapes import fields, reading
+from sage.data.images import find_images, read_label_map, read_palette
+from sage.data.parallel import in_parallel
+from sage.data.sample import Classes, Objects, Sample
+from sage.data.split import Dataset, Split
 from sage.errors import SageError, some
 from sage.files import read_lines
 
-Pairs = list[tuple[str | None, Path, Path]]
-"""Each image's use, the image, and its mask."""
-
 MOST_CLASSES = 1000
-_MASK_FOLDER = re.compile(
-    r"annot|mask|(?<!un)label|segmentationclass|ground.?truth|(?<![a-z])(gt|ann|edge)(?![a-z])"
-)
 LOSSY = (".jpg", ".jpeg")
 _GREY = 0x010101
 _COLOUR = 1 << 24  # added to a colour, so that blue is not taken for the grey of the same number
+_VISIBLE_STEP = 25
+
+Survey = tuple[tuple[int, int], dict[int, tuple]]
+"""A mask's size, and its values, each with its palette colour if it has one."""
 
 
-def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
-    layout = Layout(root, settings, lists="Segmentation")
-    pairs = find_pairs(layout)
-    masks = [mask for _, _, mask in pairs]
+def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
+    pairs = mask_folders.find_pairs(layout, files)
+    classes = classes or ade20k_classes(layout.named("objectinfo150.txt"))
+    return read_pairs(layout, pairs, classes, {} if classes else _names(layout))
+
+
+def read_pairs(
+    layout: Layout,
+    pairs: Pairs,
+    classes: Classes | None,
+    names: Mapping[int, str],
+    ignored: tuple[int, ...] = (),
+) -> Dataset:
+    """`names` and `ignored` say what is known of the values, where there are no `classes`."""
+    masks, ignore = [mask for _, _, mask in pairs], layout.settings.ignore_index
     if lossy := [mask.name for mask in masks if mask.suffix.lower() in LOSSY]:
         raise SageError(f"JPEG changes a mask's values: {some(lossy)}. Export the masks as PNG.")
-
-    classes = classes or ade20k_classes(layout.files)
+    surveys = in_parallel(survey, masks)
     if classes is None:
-        classes = classes_in(masks, settings.ignore_index, _names(layout), root)
+        classes = classes_in(masks, surveys, ignore, layout.root, names, ignored)
         if len(classes) < 2:
             raise SageError(
-                f"The masks in {root} have one class only, which leaves nothing to learn."
+                f"The masks in {layout.root} have one class only, which leaves nothing to learn."
             )
-        layout.notes.append(describe(classes))
-    elif settings.ignore_index not in (None, *classes.ignored):
+        layout.notes += [describe(classes)] if classes.ignored and ignore is None else []
+    elif ignore not in (None, *classes.ignored):
         raise SageError(
-            f"--ignore-index is {settings.ignore_index}, but these classes come with their own: "
+            f"--ignore-index is {ignore}, but these classes come with their own: "
             f"{some(classes.ignored) or 'none'}."
         )
-    return Dataset(classes, splits_of(pairs, layout), layout.notes)
+    _check_values(masks, surveys, classes.ids, classes.ignored)
+    places = {key: place for place, key in enumerate(classes.ids)}
+    shown = [[places[value] for value in values if value in places] for _, values in surveys]
+    return to_dataset(layout, pairs, classes, [size for size, _ in surveys], shown)
 
 
-def find_pairs(layout: Layout) -> Pairs:
-    return _listed_pairs(layout) or _paired_folders(layout)
-
-
-def splits_of(pairs: Pairs, layout: Layout) -> dict[str, Split]:
-    sizes = in_threads(upright_size, [mask for _, _, mask in pairs])
-    return into_splits(
-        (use, Sample(image, layout.sample_id(image), size, label_map=mask))
-        for (use, image, mask), size in zip(pairs, sizes, strict=True)
-    )
-
-
-def is_mask(layout: Layout, image: Path) -> bool:
-    return bool(_MASK_FOLDER.search(layout.folder_of(image).as_posix().lower()))
+def to_dataset(
+    layout: Layout, pairs: Pairs, classes: Classes, sizes: Sequence, shown: Sequence[list[int]]
+) -> Dataset:
+    """`shown` has the positions of each mask's classes."""
+    samples = [
+        Sample(image, layout.sample_id(image), size, label_map=mask)
+        for (_, image, mask), size in zip(pairs, sizes, strict=True)
+    ]
+    owners = np.repeat(np.arange(len(pairs)), [len(labels) for labels in shown])
+    boxes = np.pad(np.array(sizes, float).reshape(-1, 2)[owners], ((0, 0), (2, 0)))
+    objects = Objects(boxes, np.array([label for labels in shown for label in labels], np.int64))
+    return Dataset.of(classes, Split.pack(samples, objects, owners), [use for use, _, _ in pairs])
 
 
 def read_values(path: Path) -> np.ndarray:
@@ -103,19 +110,25 @@ def look_up(values: np.ndarray, keys: np.ndarray, results: np.ndarray, missing: 
     return np.where(keys[rows] == values, results[rows], missing).astype(np.int32)
 
 
-def classes_in(masks: list[Path], ignore: int | None, names: dict[int, str], root: Path) -> Classes:
+def classes_in(
+    masks: list[Path],
+    surveys: list[Survey],
+    ignore: int | None,
+    root: Path,
+    names: Mapping[int, str] | None = None,
+    ignored: tuple[int, ...] = (),
+) -> Classes:
     """Every value that the masks use."""
-    by_file = in_threads(_distinct_values, masks)
+    by_file = [values for _, values in surveys]
     _check_palettes(masks, by_file)
     found = set().union(*by_file)
-    coloured = max(found) >= _COLOUR
-    # Among colours 255 is white, and in a mask of 0 and 255 it is the object.
-    ignored = (ignore,) if ignore is not None else () if coloured or found <= {0, 255} else (255,)
     if ignore is None and found == {0, 1, 255} and not any({1, 255} <= {*v} for v in by_file):
         raise SageError(
             f"Some masks in {root} mark objects with 1 and others with 255. Save them alike or, "
             "if 255 means unknown, give --ignore-index 255."
         )
+    names = _named_values(found, by_file, names or {}, ignore)
+    ignored = (*ignored, *(_usually_ignored(found, names) if ignore is None else (ignore,)))
     ids = sorted(found - {*ignored})
     if len(ids) > MOST_CLASSES or (len(ids) > 200 and not names and ids[-1] < 256 and 255 in found):
         raise SageError(
@@ -124,12 +137,44 @@ def classes_in(masks: list[Path], ignore: int | None, names: dict[int, str], roo
         )
     if not ids:
         raise SageError(f"Every pixel of the masks in {root} is ignored.")
-    spell = (
-        (lambda key: f"#{_as_colour(key):06x}")
-        if coloured
-        else lambda key: names.get(key, str(key))
-    )
-    return Classes(tuple(map(spell, ids)), tuple(ids), ignored)
+    if names:
+        _check_values(masks, surveys, sorted(names), ignored)
+    spell = (lambda key: f"#{_as_colour(key):06x}") if max(found) >= _COLOUR else str
+    return Classes(tuple(names.get(key) or spell(key) for key in ids), tuple(ids), ignored)
+
+
+def _usually_ignored(found: set[int], names: Mapping[int, str]) -> tuple[int, ...]:
+    """White is "unknown" beside indices. Beside colours, or greys chosen to be told apart by
+    eye, as in a mask of 0 and 255, it is a class."""
+    white = 255 if max(found) <= 255 else 65535
+    others = sorted(found - {white})
+    by_eye = all(b - a >= _VISIBLE_STEP for a, b in pairwise([0, *filter(None, others)]))
+    return () if by_eye or max(found) >= _COLOUR or white in names else (white,)
+
+
+def _named_values(
+    found: set[int], by_file: list[dict], names: Mapping[int, str], ignore: int | None
+) -> Mapping[int, str]:
+    """`names` are keyed by line or by colour, and masks may hold either, or spread-out greys."""
+    if max(names, default=0) >= _COLOUR:
+        colours = {v: c for values in by_file for v, c in values.items() if len(c) == 3}
+        keys = {v: _colour_key(*colours[v]) if v in colours else v for v in found}
+        return {value: names[key] for value, key in keys.items() if key in names}
+    values = sorted(found - {ignore})
+    if len(values) == len(names) and max(found) < _COLOUR and not _usually_ignored(found, {}):
+        return dict(zip(values, names.values(), strict=True))
+    return {} if max(found) >= _COLOUR else names
+
+
+def _check_values(masks: list[Path], surveys: list[Survey], ids: Sequence, ignored: tuple) -> None:
+    known = {*ids, *ignored}
+    strange = {p: values.keys() - known for p, (_, values) in zip(masks, surveys, strict=True)}
+    if paths := [path for path, values in strange.items() if values]:
+        raise SageError(
+            f"{len(paths)} masks have the values {some(sorted(set().union(*strange.values())))}, "
+            f"which are neither classes ({some(ids)}) nor ignored: {some(paths)}. "
+            "Add them to the list of classes, correct the masks, or give --ignore-index."
+        )
 
 
 def describe(classes: Classes) -> str:
@@ -152,10 +197,6 @@ def _check_palettes(masks: list[Path], by_file: list[dict[int, tuple]]) -> None:
 
 def _as_colour(key: int) -> int:
     return key - _COLOUR if key >= _COLOUR else key * _GREY
-
-
-def values_in(masks: list[Path]) -> set[int]:
-    return set().union(*in_threads(_distinct_values, masks))
 
 
 def to_image(ids: np.ndarray, positions: np.ndarray) -> Image.Image:
@@ -184,61 +225,36 @@ def paired_results(truth: Path, predictions: Path, lossy: bool = False) -> list[
     return [(path, guesses[name]) for name, path in labels.items()]
 
 
-def _distinct_values(path: Path) -> dict[int, tuple]:
-    """Each with its palette colour, if it has one."""
-    values = read_values(path).ravel()
+def survey(path: Path) -> Survey:
+    values, palette = read_values(path), read_palette(path)
+    flat = values.ravel()
     # Masks are long runs of one value, so only the ends of runs need sorting.
-    distinct = {int(values[0]), *np.unique(values[1:][values[1:] != values[:-1]]).tolist()}
-    palette = read_palette(path)
-    return {value: tuple(palette[3 * value : 3 * value + 3]) for value in distinct}
+    distinct = {int(flat[0]), *np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist()}
+    colours = {value: tuple(palette[3 * value : 3 * value + 3]) for value in distinct}
+    return (values.shape[1], values.shape[0]), colours
 
 
-def _listed_pairs(layout: Layout) -> Pairs:
-    """From lists with an image and its mask on each line."""
-    pairs = []
-    for path, split in layout.lists.items() if layout.settings.labels is None else ():
-        for line in read_lines(path) if (use := layout.settings.use_of(split)) else ():
-            entries = re.split(r"(?<=\.\w{3})[\s,]+|(?<=\.\w{4})[\s,]+", line)
-            if len(entries) == 2 and all(Path(e).suffix.lower() in SUFFIXES for e in entries):
-                image, mask = (_find_listed(entry, path, layout.root) for entry in entries)
-                pairs.append((use, image, mask))
-            elif pairs:
-                raise SageError(f"{path} has a line that is not an image and its mask: {line!r}.")
-    return pairs  # type: ignore[return-value]
-
-
-def _find_listed(entry: str, source: Path, root: Path) -> Path:
-    """Lists often hold paths from their author's machine, of which only the end still holds."""
-    parts = PurePosixPath(entry.replace("\\", "/").lstrip("/")).parts
-    for start in range(max(len(parts) - 1, 1)):
-        for folder in (source.parent, root):
-            if (path := folder.joinpath(*parts[start:])).is_file():
-                return path
-    raise SageError(f"{source} lists {entry}, which does not exist.")
-
-
-def _paired_folders(layout: Layout) -> Pairs:
-    named = layout.settings.chosen(layout.root, layout.images) if layout.settings.labels else []
-    marked = {i for i in layout.images if is_mask(layout, i)}
-    masks = named or sorted(marked)
-    others = {*masks, *marked}
-    photos = [i for i in layout.images if i not in others and "SegmentationObject" not in i.parts]
-    if not masks or not photos:
-        raise SageError(
-            f"No masks beside images were found in {layout.root}. Expected, for example, "
-            "images/train/1.jpg and masks/train/1.png. Name the masks' folder with --labels."
-        )
-    return [(layout.use_of(image), image, mask) for image, mask in layout.pair(masks, photos)]
+def _colour_key(red: int, green: int, blue: int) -> int:
+    return red if red == green == blue else _COLOUR + (red << 16 | green << 8 | blue)
 
 
 def _names(layout: Layout) -> dict[int, str]:
-    """Line n of classes.txt names the value n, counting from 0."""
-    path = layout.root / "classes.txt"
-    return dict(enumerate(read_lines(path))) if path.exists() else {}
+    """From CVAT's labelmap.txt, Roboflow's _classes.csv, or a list whose line n names n."""
+    for path in layout.named("labelmap.txt", "_classes.csv", "classes.txt", "class_names.txt")[:1]:
+        lines = [line for line in read_lines(path) if not line.startswith("#")]
+        with reading(path):
+            if path.suffix.lower() == ".csv":
+                rows = (fields(line, 9) for line in lines[1:])
+                return {int(key): " ".join(name) for key, *name in rows}
+            if all(line.count(":") == 3 for line in lines):
+                parts = (line.split(":") for line in lines)
+                return {_colour_key(*map(int, rgb.split(","))): name for name, rgb, _, _ in parts}
+        return dict(enumerate(lines))
+    return {}
 
 
 def ade20k_classes(files: Iterable[Path]) -> Classes | None:
-    path = next((p for p in files if p.name == "objectInfo150.txt" and p.exists()), None)
+    path = next((path for path in files if path.exists()), None)
     if path is None:
         return None
     rows = [line.split(None, 4) for line in read_lines(path)[1:]]

@@ -3,16 +3,19 @@
 import logging
 import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Literal
+from urllib.parse import unquote
 
-from sage.data.images import SUFFIXES, find_files
-from sage.data.sample import Classes, Sample, Split
+from sage.data.images import SUFFIXES
+from sage.data.sample import Classes
 from sage.errors import SageError, some
-from sage.files import read_lines
+from sage.files import read_lines, walk
 from sage.settings import Settings
 
 SplitName = Literal["train", "val", "test"]
@@ -55,9 +58,7 @@ class DataSettings(Settings):
         if self.labels is None:
             return list(files)
         wanted = Path(self.inside(root).labels or "").parts
-        if found := [f for f in files if _contains(f.relative_to(root).parts, wanted)]:
-            return found
-        raise SageError(f"There are no labels at '{self.labels}' in {root}. Choose with --labels.")
+        return [file for file in files if _contains(file.parts[len(root.parts) :], wanted)]
 
 
 def _contains(parts: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
@@ -77,55 +78,98 @@ def split_in(path: Path | str) -> SplitName | None:
 class Layout:
     """A dataset's folder, walked once."""
 
-    def __init__(self, root: Path, settings: DataSettings, lists: str = "Main") -> None:
-        """`lists` is the folder under ImageSets to prefer."""
-        self.root, self.settings, self.preferred_lists = root, settings, lists
-        self.files = find_files(root)
+    def __init__(self, root: Path, settings: DataSettings) -> None:
+        self.root, self.settings = root, settings
         self.notes: list[str] = []
+        self.preferred_lists = "Main"  # the folder under ImageSets
+        self._sniffed: dict[Callable, list[Path]] = {}
+
+    @cached_property
+    def entries(self) -> list[os.DirEntry]:
+        return list(walk(self.root))
+
+    @cached_property
+    def _by_suffix(self) -> dict[str, list[Path]]:
+        by_suffix = defaultdict(list)
+        for entry in self.entries:
+            by_suffix[f".{entry.name.rpartition('.')[2].lower()}"].append(Path(entry.path))
+        return by_suffix
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() in suffixes]
+        return [path for suffix in sorted(suffixes) for path in self._by_suffix.get(suffix, ())]
+
+    def named(self, *names: str) -> list[Path]:
+        """The files that have one of these names in any case, the least deep first."""
+        files = self.with_suffix(*{Path(name).suffix for name in names})
+        return sorted((p for p in files if p.name.lower() in names), key=lambda p: len(p.parts))
 
     @cached_property
     def images(self) -> list[Path]:
         return self.with_suffix(*SUFFIXES)
 
     def folder_of(self, path: Path) -> Path:
-        return _relative(path.parent, self.root)
+        return _folder(path.parts[len(self.root.parts) : -1])
+
+    def sniffed(self, suffix: str, fits: Callable[[str], bool]) -> list[Path]:
+        """The label files of each folder in which the start of some file `fits`."""
+        if fits not in self._sniffed:
+            folders = defaultdict(list)
+            for path in self.with_suffix(suffix):
+                if path not in self.lists and path.stem.lower() not in _NOT_LABELS:
+                    folders[self.folder_of(path)].append(path)
+            self._sniffed[fits] = [
+                path
+                for paths in folders.values()
+                if any(map(fits, islice(filter(None, map(start_of, paths)), _SNIFFED)))
+                for path in paths
+                if not self.images or _plain(path.stem) in self._by_stem or fits(start_of(path))
+            ]
+        return self._sniffed[fits]
 
     @cached_property
     def lists(self) -> dict[Path, SplitName]:
         """Files such as train.txt, with the split that each lists."""
         found = [path for path in self.with_suffix(".txt") if path.stem.lower() in SPLIT_WORDS]
-        preferred = [path for path in found if path.parent.name == self.preferred_lists]
-        return {path: SPLIT_WORDS[path.stem.lower()] for path in preferred or found}
+        return {path: SPLIT_WORDS[path.stem.lower()] for path in found}
+
+    @cached_property
+    def _own_lists(self) -> dict[Path, SplitName]:
+        preferred = {p: s for p, s in self.lists.items() if p.parent.name == self.preferred_lists}
+        return preferred or self.lists
 
     @cached_property
     def _listed(self) -> dict[Path, SplitName]:
         """The split of each image that a list names, by its name or by the end of its path."""
         listed: dict[Path, SplitName] = {}
-        lost = []
-        for path, split in self.lists.items():
+        lost, twice = [], set()
+        for path, split in self._own_lists.items():
             for line in read_lines(path):
-                images = self._named(line) or self._named(line.split()[0])
+                images = self.called(line) or self.called(re.split(r"[\s,;]", line)[0])
                 lost += [] if images or not self.settings.use_of(split) else [line]
-                for image in images:  # validation wins, so that it is never trained on
+                for image in images:
+                    uses = {self.settings.use_of(s) for s in (split, listed.get(image, ""))}
+                    if uses == {"train", "val"} and not split_in(self.folder_of(image)):
+                        twice.add(image.stem)
                     if self.settings.use_of(listed.get(image, "")) != "val":
-                        listed[image] = split
+                        listed[image] = split  # validation wins, so that it is never trained on
         if lost:
             self.notes.append(f"{len(lost)} entries of the lists name no image: {some(lost)}.")
+        if twice:
+            self.notes.append(in_both_splits(sorted(twice)))
         return listed
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
         by_stem = defaultdict(list)
         for image in self.images:
-            by_stem[image.stem].append(image)
+            by_stem[_plain(image.stem)].append(image)
         return dict(by_stem)
 
-    def _named(self, entry: str) -> list[Path]:
-        name = PurePosixPath(entry.replace("\\", "/"))
-        images = self._by_stem.get(name.stem if name.suffix.lower() in SUFFIXES else name.name, [])
+    def called(self, entry: str) -> list[Path]:
+        """The images of this name, with or without a suffix, whose paths end most like it."""
+        name = PurePosixPath(entry.strip("\"'").replace("\\", "/"))
+        stem = name.stem if name.suffix.lower() in SUFFIXES else name.name
+        images = self._by_stem.get(_plain(stem)) or self._by_stem.get(_plain(unquote(stem)), [])
         folders = name.parts[:-1]
         for start in range(len(folders)):
             if closer := [
@@ -134,59 +178,96 @@ class Layout:
                 return closer
         return images
 
+    def locate(self, name: str, label: Path) -> Path | None:
+        """The image that a label file names, perhaps by its path on another machine."""
+        suffix = PurePosixPath(name).suffix.lower()
+        return self._nearest(
+            label, [i for i in self.called(name) if suffix in (i.suffix.lower(), "")]
+        )
+
     def use_of(self, image: Path, unlisted: SplitName | None = None) -> str | None:
         """From its folder's name, or else from the lists. Without either, it is for training."""
         split = self._split_of(image) or unlisted
         return split and self.settings.use_of(split)
 
     def _split_of(self, image: Path) -> SplitName | None:
-        unlisted: SplitName | None = None if "train" in self.lists.values() else "train"
+        unlisted: SplitName | None = None if "train" in self._own_lists.values() else "train"
         return split_in(self.folder_of(image)) or self._listed.get(image, unlisted)
 
-    def pair(self, labels: Sequence[Path], images: Sequence[Path]) -> list[tuple[Path, Path]]:
-        """The (image, label file) pairs that are used, matched by name. Notes say what is not."""
-        allowed = set(images)
+    def match(
+        self,
+        labels: Sequence[Path],
+        images: Sequence[Path] | None = None,
+        stated: Callable[[Path], str] = lambda label: "",
+    ) -> dict[Path, Path]:
+        """Each labelled image's label file: by name or, failing that, by what the file states."""
+        allowed = set(self.images if images is None else images)
 
         def image_of(label: Path) -> Path | None:
-            stems = label.stem, LABEL_ENDING.sub("", label.stem)
-            found = ([i for i in self._by_stem.get(stem, []) if i in allowed] for stem in stems)
-            return self._nearest(label, next(found) or next(found))
+            for stem in (label.stem, LABEL_ENDING.sub("", label.stem), Path(label.stem).stem):
+                if found := [i for i in self._by_stem.get(_plain(stem), ()) if i in allowed]:
+                    return self._nearest(label, found)
+            return self.locate(name, label) if (name := stated(label)) else None
 
-        paired = self.one_labelling(labels, image_of)
+        return self.one_labelling(labels, image_of)
+
+    def unmatched(self, matched: Collection[Path]) -> list[Path]:
+        """The images without labels that lie beside some with them."""
+        folders = set(map(self.folder_of, matched))
+        return [i for i in self.images if i not in matched and self.folder_of(i) in folders]
+
+    def in_use(
+        self, matched: dict[Path, Path], others: Sequence[Path]
+    ) -> list[tuple[str, Path, Path]]:
+        """The use, image and label file of each that is needed. Notes say what is left out."""
         left_out = {
-            "have no label file": [i.name for i in images if i not in paired and self.use_of(i)],
-            "are in no split's list": [i.name for i in paired if self._split_of(i) is None],
+            "have no label file": [i.name for i in others if i not in matched and self.use_of(i)],
+            "are in no split's list": [i.name for i in matched if self._split_of(i) is None],
         }
         for reason, names in left_out.items():
             if names:
                 self.notes.append(f"{len(names)} images {reason} and are left out: {some(names)}.")
-        return [(image, label) for image, label in paired.items() if self.use_of(image)]
+        return [
+            (use, image, label) for image, label in matched.items() if (use := self.use_of(image))
+        ]
 
     def one_labelling(
         self, labels: Sequence[Path], subject: Callable[[Path], Path | None]
     ) -> dict[Path, Path]:
         """Each subject's label file. Of two folders that label the same one, the first is read."""
         sets = defaultdict(list)
-        for path in self.settings.chosen(self.root, labels):
+        for path in labels:
             sets[_without_split(self.folder_of(path))].append(path)
         chosen: dict[Path, Path] = {}
         for key in sorted(sets, key=lambda key: bool(_SECOND_CHOICE.search("".join(key)))):
             subjects = {label: subject(label) for label in sets[key]}
             if rival := next((chosen[s] for s in subjects.values() if s in chosen), None):
-                self.notes.append(
-                    f"{self.root} has more than one set of labels. "
-                    f"Reading {self.folder_of(rival)}, not {self.folder_of(sets[key][0])}; "
-                    "choose with --labels."
-                )
+                self.note_rivals(self.folder_of(rival), self.folder_of(sets[key][0]))
                 continue
             if lost := [p.relative_to(self.root) for p, found in subjects.items() if not found]:
                 raise SageError(
-                    f"{len(lost)} label files in {self.root} have no image: {some(lost)}."
+                    f"{len(lost)} label files in {self.root} have no image: {some(lost)}. "
+                    "Add the images, or remove these files."
                 )
             for label, found in subjects.items():
                 if found and (other := chosen.setdefault(found, label)) != label:
                     raise SageError(f"{other} and {label} label the same image. Keep one of them.")
         return chosen
+
+    def note_rivals(self, chosen: object, other: object) -> None:
+        self.notes.append(
+            f"{self.root} has more than one set of labels. Reading {chosen}, not {other}; "
+            "choose with --labels."
+        )
+
+    def note_unused(self, listed: Iterable[str], classes: Classes) -> None:
+        if unused := sorted({*listed} - {*classes.names}):
+            self.notes.append(
+                f"{len(unused)} classes have no objects and are left out: {some(unused)}."
+            )
+
+    def note_repairs(self, source: Path, repairs: Mapping[str, int]) -> None:
+        self.notes += [f"{source}: {count} {what}." for what, count in repairs.items() if count]
 
     def _nearest(self, label: Path, images: list[Path]) -> Path | None:
         """Of images with one name, the one whose folders are most like the label file's."""
@@ -196,17 +277,51 @@ class Layout:
         if len(images) < 2:
             return images[0] if images else None
 
-        def likeness(image: Path) -> tuple[bool, int]:
+        def likeness(image: Path) -> tuple[bool, bool, int]:
             other = self.folder_of(image)
-            return split_in(other) == split, len({*other.parts} & {*folder.parts})
+            photo = other == folder or not _holds_masks(other)
+            return photo, split_in(other) == split, len({*other.parts} & {*folder.parts})
 
         best, second = sorted(images, key=likeness, reverse=True)[:2]
         if likeness(best) == likeness(second):
             raise SageError(f"{label} could belong to {best} or to {second}. Keep one of them.")
         return best
 
+    def is_mask(self, image: Path) -> bool:
+        """By its folder's name or, as Roboflow exports them, by lying beside its photo."""
+        if _holds_masks(self.folder_of(image)):
+            return True
+        stem = LABEL_ENDING.sub("", image.stem)
+        twins = self._by_stem.get(_plain(stem), ()) if stem != image.stem else ()
+        return any(twin.parent == image.parent for twin in twins)
+
     def sample_id(self, image: Path) -> str:
-        return os.path.relpath(image, self.root)
+        parts, depth = image.parts, len(self.root.parts)
+        return "/".join(parts[depth:] if parts[:depth] == self.root.parts else parts)
+
+
+def start_of(path: Path, end: bool = False) -> str:
+    """Enough of a file to tell its format by; with `end`, its last part too."""
+    with path.open("rb") as file:
+        content = file.read(8192)
+        if end and path.stat().st_size > 8192:
+            file.seek(-8192, os.SEEK_END)
+            content += file.read()
+    return content.replace(b"\0", b"").decode("ascii", "ignore").strip()
+
+
+def in_both_splits(names: Sequence[str]) -> str:
+    return f"{len(names)} images are in both splits, and are not trained on: {some(names)}."
+
+
+def _plain(stem: str) -> str:
+    """macOS writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", stem)
+
+
+@cache
+def _holds_masks(folder: Path) -> bool:
+    return bool(_MASK_FOLDER.search(folder.as_posix().lower()))
 
 
 @cache
@@ -220,10 +335,17 @@ def _without_split(folder: Path) -> tuple[str, ...]:
 _SECOND_CHOICE = re.compile("task2|hbb|reclabel|edge|instance")
 LABEL_ENDING = re.compile(r"[-_](mask|masks|gt|label|labels|seg|L)$")
 
+_MASK_FOLDER = re.compile(
+    r"annot|mask|(?<!un)label|segmentation(class|object)|ground.?truth"
+    r"|(?<![a-z])(gt|gtfine|ann|edge)(?![a-z])"
+)
+_NOT_LABELS = {"classes", "class_names", "labels", "labelmap", "predefined_classes", "trainval"}
+_SNIFFED = 300
+
 
 @cache
-def _relative(folder: Path, root: Path) -> Path:
-    return folder.relative_to(root)
+def _folder(parts: tuple[str, ...]) -> Path:
+    return Path(*parts)
 
 
 def label_of(name: str, classes: Classes) -> int | None:
@@ -239,15 +361,6 @@ def warn_of_unknown(names: Sequence[str], path: Path) -> None:
             f"{path}: {len(names)} results are not scored, since the labels have no objects of "
             f"their classes: {some(sorted(set(names)))}."
         )
-
-
-def into_splits(samples: Iterable[tuple[str | None, Sample]]) -> dict[str, Split]:
-    """From each sample with its use."""
-    by_use = defaultdict(list)
-    for use, sample in samples:
-        if use is not None:
-            by_use[use].append(sample)
-    return {use: Split(members) for use, members in by_use.items()}
 
 
 def classes_named(names: Iterable[str], known: Classes | None, source: Path) -> Classes:

@@ -6,9 +6,11 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from sage.data.formats import read_dataset, rotated
-from sage.data.formats.coco import MALFORMED, explain
+from sage.data.formats import DOTA, ROTATED_VOC, dota, voc
 from sage.data.formats.layout import DataSettings, Layout, classes_named, label_of, warn_of_unknown
+from sage.data.formats.shapes import MALFORMED, explain, to_objects
+from sage.data.needs import with_upright
+from sage.data.opening import open_dataset
 from sage.data.sample import Classes, Objects, Sample
 from sage.errors import SageError
 from sage.files import read_json, read_lines
@@ -16,16 +18,23 @@ from sage.files import read_json, read_lines
 
 def read_truth(folder: Path, settings: DataSettings) -> tuple[Sequence[Sample], Classes]:
     """A dataset's validation split or, from a folder that has none, all of its label files."""
-    layout = Layout(folder, settings)
-    if not folder.is_dir() or any(layout.use_of(image) == "val" for image in layout.images):
-        dataset = read_dataset(rotated.read_folder, folder, settings, None)
+    layout = Layout(folder, settings) if folder.is_dir() else None
+    if layout is None or any(layout.use_of(image) == "val" for image in layout.images):
+        dataset = open_dataset(folder, "rotated", settings)
         return dataset.splits["val"], dataset.classes
-    labels = layout.one_labelling(rotated.label_files(layout), lambda label: Path(label.stem))
-    files = {path: rotated.read_file(path)[0] for path in labels.values()}
-    classes = classes_named((row.name for rows in files.values() for row in rows), None, folder)
+    files = settings.chosen(folder, [*ROTATED_VOC.files(layout), *DOTA.files(layout)])
+    labels = layout.one_labelling(files, lambda label: Path(label.stem)).values()
+    shapes = {p: (voc if p.suffix.lower() == ".xml" else dota).read_file(p).shapes for p in labels}
+    classes = classes_named((s.name for found in shapes.values() for s in found), None, folder)
     return [
-        Sample(p, str(p), None, rotated.objects(rows, classes)) for p, rows in files.items()
+        Sample(p, str(p), None, _rotated(found, classes)) for p, found in shapes.items()
     ], classes
+
+
+def _rotated(shapes: list, classes: Classes) -> Objects:
+    objects = to_objects(shapes, classes)
+    objects.corners = with_upright(objects)
+    return objects
 
 
 def read_results(
@@ -51,7 +60,7 @@ def read_results(
     warn_of_unknown(unknown, path)
     found = {}
     for key, table in zip(rows, map(np.array, rows.values()), strict=True):
-        found[key] = rotated.from_corners(table[:, 2:].reshape(-1, 4, 2), table[:, 0].astype(int))
+        found[key] = Objects.from_corners(table[:, 2:].reshape(-1, 4, 2), table[:, 0].astype(int))
         found[key].scores = table[:, 1]
     return found
 

@@ -2,21 +2,18 @@
 
 from pathlib import Path
 
-from sage.data.formats.label_maps import is_mask
-from sage.data.formats.layout import DataSettings, Layout, into_splits
-from sage.data.sample import Classes, Dataset, Sample
-from sage.errors import SageError
+from sage.data.formats.layout import Layout
+from sage.data.sample import Classes, Sample
+from sage.data.split import Dataset, Split
 
 
-def read_folder(root: Path, settings: DataSettings, classes: Classes | None) -> Dataset:
-    layout = Layout(root, settings)
-    images = [image for image in layout.images if not is_mask(layout, image)]
-    if not images:
-        raise SageError(f"There are no images in {root}.")
-    if masks := len(layout.images) - len(images):
+def photos(layout: Layout) -> list[Path]:
+    return [image for image in layout.images if not layout.is_mask(image)]
+
+
+def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
+    if masks := sum(map(layout.is_mask, layout.images)):
         layout.notes.append(f"{masks} images are in folders named as masks are, and are left out.")
-    samples = (
-        (layout.use_of(image, unlisted="train"), Sample(image, layout.sample_id(image)))
-        for image in images
-    )
-    return Dataset(Classes(("image",), (0,)), into_splits(samples), layout.notes)
+    uses = {image: use for image in files if (use := layout.use_of(image, unlisted="train"))}
+    samples = [Sample(image, layout.sample_id(image)) for image in uses]
+    return Dataset.of(Classes(("image",), (0,)), Split.pack(samples), [*uses.values()])

@@ -17,7 +17,8 @@ from torch.distributed import DistError, TCPStore
 from torch.distributed import run as torchrun
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-from sage.device import STOP_SIGNALS, Device, usable_cores
+from sage.cores import usable_cores
+from sage.device import STOP_SIGNALS, Device
 from sage.device.environment import LOOPBACK_ONLY
 from sage.engine.cluster.nodes import Nodes
 from sage.errors import SageError, Stopped, first_line

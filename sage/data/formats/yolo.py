@@ -1,0 +1,224 @@
+"""YOLO's text files, one an image: boxes, polygons, poses and oriented boxes."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from sage.data import masks
+from sage.data.formats.dota import is_dota
+from sage.data.formats.layout import Layout, SplitName
+from sage.data.formats.shapes import Shape, Sheet, fields, is_number, number, reading, to_dataset
+from sage.data.formats.skeletons import PERSON_SIGMAS
+from sage.data.images import upright_size
+from sage.data.parallel import in_parallel
+from sage.data.sample import Classes
+from sage.data.split import Dataset
+from sage.errors import SageError, some
+from sage.files import read_lines, read_yaml
+
+MOST_BACKGROUND = 0.8
+"""YOLO needs no file for an image without objects. Past this share, files are likely lost."""
+
+_PERSON_MIRROR = [0, *(k + 1 if k % 2 else k - 1 for k in range(1, 17))]
+
+
+class Description(msgspec.Struct):
+    """What data.yaml says."""
+
+    names: list[str] | dict[int, str] = []
+    train: str | list[str] = ""
+    val: str | list[str] = ""
+    valid: str | list[str] = ""
+    test: str | list[str] = ""
+    kpt_shape: tuple[int, int] | None = None
+    kpt_names: dict[str, list[str]] | list[str] = []
+    flip_idx: list[int] = []
+
+    @property
+    def classes(self) -> dict[int, str]:
+        names = self.names if isinstance(self.names, dict) else dict(enumerate(self.names))
+        return {key: name.strip() or str(key) for key, name in names.items()}
+
+    @property
+    def keypoints(self) -> list[str]:
+        count = self.kpt_shape[0] if self.kpt_shape else 0
+        lists = self.kpt_names.values() if isinstance(self.kpt_names, dict) else [self.kpt_names]
+        person = [[*PERSON_SIGMAS]] if self.flip_idx == _PERSON_MIRROR else []
+        named = (names for names in (*lists, *person) if len({*names}) == len(names) == count)
+        return next(named, [str(key) for key in range(count)])
+
+
+def label_files(layout: Layout) -> list[Path]:
+    """With the YAML files, so that --labels can choose one."""
+    files = layout.sniffed(".txt", _is_yolo)
+    return files and files + layout.with_suffix(".yaml", ".yml")
+
+
+def _is_yolo(start: str) -> bool:
+    rows = (fields(line, 5) for line in start.splitlines()[:8])
+    return not is_dota(start) and any(len(r) >= 5 and all(map(is_number, r[:5])) for r in rows)
+
+
+def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
+    texts = [path for path in files if path.suffix.lower() == ".txt"]
+    source, description = _describe(
+        layout, [path for path in files if path.suffix.lower() != ".txt"]
+    )
+    matched = layout.match(texts or layout.sniffed(".txt", _is_yolo))
+    images = _images_in_use(layout, source, description, matched)
+    if unlabelled := [image.name for _, image in images if image not in matched]:
+        count = f"{len(unlabelled)} of {len(images)} images have no label file"
+        if len(unlabelled) > MOST_BACKGROUND * len(images):
+            raise SageError(
+                f"In {layout.root}, {count}: {some(unlabelled)}. Add their labels or, where they "
+                "show no objects, an empty file each."
+            )
+        layout.notes.append(f"{count}, which in YOLO means no objects: {some(unlabelled)}.")
+
+    names = description.classes
+    load = partial(_read_file, names, description.keypoints, description.kpt_shape)
+    sheets = in_parallel(lambda row: load(row[1], matched.get(row[1])), images)
+    if not names:
+        layout.notes.append("No data.yaml or classes.txt names the classes, so they are numbers.")
+        names = {int(s.name): s.name for sheet in sheets for s in sheet.shapes}
+    dataset = to_dataset(
+        layout, images, sheets, classes, {n: k for k, n in reversed(names.items())}
+    )
+    mirror, same = description.flip_idx, [*range(len(dataset.classes.keypoints))]
+    if classes is None and sorted(mirror) == same != mirror:
+        dataset.classes = replace(dataset.classes, mirror=tuple(mirror))
+    return dataset
+
+
+def _describe(layout: Layout, chosen: list[Path]) -> tuple[Path | None, Description]:
+    """From data.yaml and, for names that it does not give, from a list such as classes.txt."""
+    files = chosen or layout.with_suffix(".yaml", ".yml")
+    files = sorted(files, key=lambda path: (len(path.parts), path.stem != "data"))
+    source, description = None, Description()
+    for path in files:
+        content = read_yaml(path)
+        if not isinstance(content, dict) or not content.keys() & {"names", "train"}:
+            continue
+        if source is not None:
+            layout.note_rivals(source.name, path.relative_to(layout.root))
+            break
+        with reading(path):
+            given = {key: v for key, v in content.items() if v not in ("", "null", "~", "None")}
+            source, description = path, msgspec.convert(given, Description, strict=False)
+            count, width = description.kpt_shape or (1, 2)
+            if not 0 < count <= 10_000 or width not in (2, 3):
+                raise ValueError("kpt_shape must be the number of keypoints, and 2 or 3")
+            if description.names and int(given.get("nc", 0)) > max(description.classes) + 1:
+                raise ValueError(f"nc is {given['nc']}, but it has {len(description.names)} names")
+    lists = layout.named(
+        "classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels"
+    )
+    if lists and not description.names:
+        description.names = read_lines(lists[0])
+    return source, description
+
+
+def _images_in_use(
+    layout: Layout, source: Path | None, description: Description, matched: dict[Path, Path]
+) -> list[tuple[str, Path]]:
+    """By the splits that data.yaml names or, where it names none that exist, by the folders."""
+    entries: dict[SplitName, str | list[str]] = {
+        "train": description.train,
+        "val": description.val or description.valid,
+        "test": description.test,
+    }
+    images: list[tuple[str, Path]] = []
+    for split, entry in entries.items() if source else ():
+        for text in [entry] if isinstance(entry, str) else entry:
+            if text and source and (use := layout.settings.use_of(split)):
+                if found := _images_at(layout, source, text):
+                    images += [(use, image) for image in found]
+                else:
+                    layout.notes.append(f"{source} gives {text} for {split}, which has no images.")
+    listed = {use for use, _ in images}
+    if "train" not in listed:
+        every = [*matched, *layout.unmatched(matched)]
+        return [(use, image) for image in every if (use := layout.use_of(image))]
+    taken = {image for _, image in images}
+    others = [(layout.use_of(image), image) for image in matched if image not in taken]
+    images += [("val", image) for use, image in others if use == "val" and use not in listed]
+    if left := [image.name for use, image in others if use in listed]:
+        layout.notes.append(
+            f"{len(left)} labelled images are in no split of {source}: {some(left)}."
+        )
+    return list(dict.fromkeys(images))
+
+
+def _images_at(layout: Layout, source: Path, entry: str) -> list[Path]:
+    """Of a folder or a list. Only the end of the entry need hold, as in Roboflow's ../train."""
+    parts = [p for p in PurePosixPath(entry.replace("\\", "/")).parts if p not in ("/", "..")]
+    for start in range(max(len(parts), 1)):
+        for folder in (source.parent, layout.root):
+            place = folder.joinpath(*parts[start:])
+            if place.is_dir():
+                inside = (i for i in layout.images if i.parts[: len(place.parts)] == place.parts)
+                return [
+                    image for image in inside if not layout.is_mask(image) or image.parent == place
+                ]
+            if place.is_file():
+                lines = (line.strip("\"'") for line in read_lines(place))
+                return [layout.locate(line, place) or place.parent / line for line in lines]
+    return []
+
+
+def _read_file(
+    names: dict[int, str], keypoints: list[str], pose: tuple | None, image: Path, path: Path | None
+) -> Sheet:
+    size = upright_size(image)
+    sheet = Sheet([], size)
+    for line in read_lines(path) if path else ():
+        row = fields(line, 5)
+        if path is None or line.startswith("#") or not any(map(is_number, row)):  # a header
+            continue
+        with reading(path, f"the row {line[:40]!r}"):
+            key, *values = map(number, row)
+            if key % 1 or key < 0 or (names and key not in names):
+                raise ValueError(
+                    f"its class, {row[0]}, is not one of: {some([*names]) or '0, 1, ...'}"
+                )
+            name = names.get(int(key), str(int(key)))
+            sheet.shapes.append(_shape(name, values, size, keypoints, pose))
+    return sheet
+
+
+def _shape(
+    name: str,
+    values: list[float],
+    size: tuple,
+    keypoints: list[str],
+    pose: tuple | None,
+) -> Shape:
+    if pose and len(values) != 4:
+        if len(values) != 4 + pose[0] * pose[1]:
+            raise ValueError(f"kpt_shape asks for {4 + pose[0] * pose[1]} numbers after the class")
+        shape = _shape(name, values[:4], size, keypoints, pose)
+        for keypoint, start in zip(keypoints, range(4, len(values), pose[1]), strict=True):
+            x, y, seen = (*values[start : start + pose[1]], 2)[:3]
+            known = seen > 0 and min(x, y) >= 0 and max(x, y) > 0
+            shape.keypoints[keypoint] = (*_in_pixels([x, y], size), seen) if known else (0, 0, 0)
+        return shape
+    if len(values) < 4 or len(values) % 2:
+        raise ValueError(
+            f"it has {len(values)} numbers after the class, but a box has 4 and a polygon an even "
+            "number. Remove any confidence column; for poses, give kpt_shape in data.yaml"
+        )
+    points = _in_pixels(values, size)
+    if len(values) == 4:
+        x, y, width, height = points
+        return Shape(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+    # Four corners may be an oriented box or an outline, so they serve as either.
+    corners = points if len(points) == 8 else None
+    return Shape(name, masks.box_around(points), [points], corners)
+
+
+def _in_pixels(fractions: list[float], size: tuple) -> list[float]:
+    if min(fractions) < -1 or max(fractions) >= 2:
+        raise ValueError("YOLO's coordinates are fractions of the image, from 0 to 1")
+    return [value * size[index % 2] for index, value in enumerate(fractions)]

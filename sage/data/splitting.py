@@ -1,0 +1,109 @@
+"""Keeping validation images apart from training's, and making a split where there is none."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from sage.data.formats.layout import DataSettings, in_both_splits
+from sage.data.split import Dataset
+from sage.errors import SageError, some
+
+MOST_HELD_OUT = 5000
+
+
+def settle_splits(dataset: Dataset, root: Path, settings: DataSettings, testing: bool) -> None:
+    """Afterwards there is a "val" split and, unless `testing`, a "train" one."""
+    rows = dataset.rows
+    if "train" not in rows and not (testing and "val" in rows):
+        raise SageError(f"{root} has no labelled images for training.")
+    paths = dataset.samples.paths()
+    if testing:
+        if "val" not in rows:
+            _find_held_out(dataset, paths, settings)
+        rows.pop("train", None)
+        return
+    if "val" not in rows:
+        _hold_out(dataset, paths)
+    _keep_apart(dataset, paths)
+    names = [os.path.basename(paths[row]) for row in rows["train"]]
+    dataset.fingerprint = dataset.samples.images(rows["train"]).fingerprint(names)
+
+
+def _keep_apart(dataset: Dataset, paths: list[str]) -> None:
+    train, scored = dataset.rows["train"], {paths[row] for row in dataset.rows["val"]}
+    shared = np.array([paths[row] in scored for row in train])
+    if shared.all():
+        dataset.notes.append("Every training image is scored too, so the scores show only the fit.")
+        return
+    if shared.any():
+        dataset.rows["train"] = train[~shared]
+        dataset.notes.append(in_both_splits([os.path.basename(paths[r]) for r in train[shared]]))
+    if copies := _copies([paths[row] for row in train[~shared]], sorted(scored)):
+        dataset.notes.append(
+            f"{len(copies)} validation images are in both splits, as copies, which flatters the "
+            f"scores: {some(copies)}. Remove one of each."
+        )
+
+
+def _copies(train: list[str], val: list[str]) -> list[str]:
+    """Only files of equal length are read."""
+    lengths = [{path: os.stat(path).st_size for path in paths} for paths in (train, val)]
+    both = {*lengths[0].values()} & {*lengths[1].values()}
+    trained, scored = (
+        {path: _digest(path) for path, length in side.items() if length in both} for side in lengths
+    )
+    originals = {digest: path for path, digest in trained.items()}
+    return [f"{path} = {originals[d]}" for path, d in scored.items() if d in originals]
+
+
+def _digest(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.sha256(file.read()).digest()
+
+
+def _hold_out(dataset: Dataset, paths: list[str]) -> None:
+    """Set aside a tenth of the images: always the same tenth of the same folder."""
+    rows = dataset.rows["train"]
+    if len(rows) == 1:
+        dataset.rows["val"] = rows
+        return
+    checksums = np.array([_checksum(paths[row]) for row in rows])
+    count = min(max(len(rows) // 10, 1), MOST_HELD_OUT)
+    chosen = np.zeros(len(rows), bool)
+    chosen[_spread(dataset, rows, checksums)[:count]] = True
+    dataset.rows = {"train": rows[~chosen], "val": rows[chosen]}
+    dataset.held_out = tuple(checksums[chosen].tolist())
+    dataset.notes.append(
+        f"There is no validation split: {count} of the {len(rows)} images are held out as one."
+    )
+
+
+def _spread(dataset: Dataset, rows: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+    """A seeded order, of which any start has its share of each class and of images with objects."""
+    samples = dataset.samples
+    kinds = (2 * samples.labels + np.isin(np.arange(len(samples)), samples.owners))[rows]
+    order = np.lexsort([checksums, kinds])
+    _, starts, counts = np.unique(kinds[order], return_index=True, return_counts=True)
+    places = np.arange(len(rows)) - np.repeat(starts, counts)
+    # A kind's only image comes last, and images with objects before those without.
+    shares = (places + (np.repeat(counts, counts) == 1)) / np.repeat(counts, counts)
+    return order[np.lexsort([-kinds[order], shares])]
+
+
+def _find_held_out(dataset: Dataset, paths: list[str], settings: DataSettings) -> None:
+    """In the folder that a model was trained on, those images; in any other, all of them."""
+    rows, checksums = dataset.rows["train"], set(settings.held_out)
+    held_out = rows[[_checksum(paths[row]) in checksums for row in rows]]
+    dataset.rows["val"] = held_out if len(held_out) else rows
+    which = f"the {len(held_out)} that training held out" if len(held_out) else f"all {len(rows)}"
+    dataset.notes.append(
+        f"There is no {settings.score_on} split. Of the images, {which} are scored."
+    )
+
+
+def _checksum(path: str) -> int:
+    """Of an image's name and length, which moving the dataset does not change."""
+    text = f"{os.path.basename(path)} {os.stat(path).st_size}"
+    return int.from_bytes(hashlib.sha256(os.fsencode(text)).digest()[:6], "big")
