@@ -1,17 +1,19 @@
-"""A read and checked dataset, kept in the user's cache folder until any of its files changes."""
+"""A read and checked dataset, kept in the user's cache folder until any of its files changes.
+
+An index is a folder of arrays, which every rank and worker of a machine maps, and so shares.
+"""
 
 import hashlib
 import json
 import logging
 import os
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from sage.data.formats.layout import Layout
 from sage.data.sample import Classes, Objects
@@ -30,58 +32,60 @@ class Index:
         """`question` is everything but the files that the reading depends on."""
         self.worthwhile = len(layout.entries) >= FEWEST_FILES
         cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        key = ascii((layout.root, layout.root.resolve(), layout.settings, question))
-        self.path = cache / "sage" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.index"
+        self.key = _digest([ascii((layout.root, layout.root.resolve(), layout.settings, question))])
         # The readers' own files count too, so that an upgrade never meets an older reading.
         code = (entry for entry in walk(Path(__file__).parent) if entry.name.endswith(".py"))
-        self.stamp = _stamp([*layout.entries, *code]) if self.worthwhile else ""
+        stamp = _digest(map(_state, [*layout.entries, *code]))
+        self.folder = cache / "sage" / "datasets" / f"{self.key}-{stamp}"
 
     def load(self) -> Dataset | None:
-        with suppress(OSError, SafetensorError), safe_open(self.path, "np") as file:
-            if (details := file.metadata())["stamp"] == self.stamp:
-                groups: dict[str, dict] = {"samples": {}, "objects": {}, "rows": {}}
-                for name in file.keys():  # noqa: SIM118
-                    group, column = name.split("/")
-                    groups[group][column] = file.get_tensor(name)
-                facts = json.loads(details["facts"])
-                facts["classes"] = msgspec.convert(facts["classes"], Classes)
-                facts["held_out"] = tuple(facts["held_out"])
-                samples = Split(**groups["samples"], objects=Objects(**groups["objects"]))
-                return Dataset(**facts, samples=samples, rows=groups["rows"])
+        with suppress(OSError, EOFError, ValueError):
+            facts = json.loads((self.folder / "facts.json").read_bytes())
+            groups: dict[str, dict] = {"samples": {}, "objects": {}, "rows": {}}
+            for group, name in facts.pop("arrays"):
+                groups[group][name] = np.asarray(np.load(self.folder / f"{group}.{name}.npy", "c"))
+            facts["classes"] = msgspec.convert(facts["classes"], Classes)
+            facts["held_out"] = tuple(facts["held_out"])
+            samples = Split(**groups["samples"], objects=Objects(**groups["objects"]))
+            return Dataset(**facts, samples=samples, rows=groups["rows"])
         return None
 
     def save(self, dataset: Dataset) -> None:
         """A cache that cannot be written costs only time."""
         if not self.worthwhile:
             return
-        facts, samples = dict(vars(dataset)), dict(vars(dataset.samples))
-        groups = {
-            "objects": vars(samples.pop("objects")),
-            "samples": samples,
-            "rows": facts.pop("rows"),
-        }
-        arrays = {
-            f"{group}/{name}": np.ascontiguousarray(column)
-            for group, columns in groups.items()
-            for name, column in columns.items()
-            if column is not None
-        }
-        del facts["samples"]
-        details = {"stamp": self.stamp, "facts": json.dumps(facts, default=vars)}
+        facts = dict(vars(dataset))
+        groups = {"samples": dict(vars(facts.pop("samples"))), "rows": facts.pop("rows")}
+        groups["objects"] = vars(groups["samples"].pop("objects"))
+        facts["arrays"] = [(g, n) for g in groups for n in groups[g] if groups[g][n] is not None]
         try:
-            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with replacing(self.path) as draft:
-                save_file(arrays, draft, details)
-            for old in sorted(self.path.parent.glob("*.index"), key=os.path.getmtime)[:-KEPT]:
-                old.unlink()
-        except (OSError, SafetensorError) as error:
+            self._make_room()
+            for group, name in facts["arrays"]:
+                with (
+                    replacing(self.folder / f"{group}.{name}.npy") as draft,
+                    draft.open("wb") as file,
+                ):
+                    np.save(file, groups[group][name])
+            with replacing(self.folder / "facts.json") as draft:  # last, so the index is whole
+                draft.write_text(json.dumps(facts, default=vars))
+        except OSError as error:
+            shutil.rmtree(self.folder, ignore_errors=True)
             logger.info(f"The dataset's index is not kept for next time: {error}")
 
+    def _make_room(self) -> None:
+        self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        others = sorted({*self.folder.parent.glob("*-*")} - {self.folder}, key=os.path.getmtime)
+        for old in {*others[: 1 - KEPT], *(f for f in others if f.name.startswith(self.key))}:
+            shutil.rmtree(old, ignore_errors=True)
 
-def _stamp(entries: Iterable[os.DirEntry]) -> str:
-    digest = hashlib.sha256()
-    for entry in entries:
-        with suppress(FileNotFoundError):  # a broken link
-            state = entry.stat()
-            digest.update(os.fsencode(f"{entry.path} {state.st_size} {state.st_mtime_ns}\n"))
-    return digest.hexdigest()
+
+def _state(entry: os.DirEntry) -> str:
+    try:
+        state = entry.stat()
+    except OSError:  # a broken link
+        return entry.path
+    return f"{entry.path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
+
+
+def _digest(lines: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()[:16]

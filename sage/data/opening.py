@@ -1,6 +1,7 @@
 """From a user's folder to a checked dataset."""
 
 import gc
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -81,6 +82,9 @@ def prepared(dataset: Dataset, need: str, source: Path) -> Dataset:
     if "train" in shown and len(unseen := np.setdiff1d(shown["val"], [-1, *shown["train"]])):
         names = some([dataset.classes.names[label] for label in unseen])
         dataset.notes.append(f"{len(unseen)} classes are scored but never trained on: {names}.")
+    spellings = Counter(name.casefold() for name in dataset.classes.names)
+    if alike := [name for name in dataset.classes.names if spellings[name.casefold()] > 1]:
+        dataset.notes.append(f"These differ only in case, and are separate classes: {some(alike)}.")
     return dataset
 
 

@@ -107,7 +107,10 @@ class Split(Sequence[Sample]):
 
     def keeping(self, objects: np.ndarray) -> "Split":
         """The same images, with only the objects that this [N] bool marks."""
-        return replace(self, objects=self.objects[objects], owners=self.owners[objects])
+        rows: Any = np.flatnonzero(objects)
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1:  # one run, which needs no copy
+            rows = slice(rows[0], rows[-1] + 1)
+        return replace(self, objects=self.objects[rows], owners=self.owners[rows])
 
     def one_an_object(self) -> "Split":
         return self._with_rows(self.owners, np.arange(len(self.owners)))

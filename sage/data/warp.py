@@ -1,6 +1,7 @@
 """The one geometric change that an image and its labels go through."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 from typing import Literal, Protocol
 
@@ -117,7 +118,7 @@ class Warp:
         """How much of the canvas the picture covers."""
         return min(self.scaled[0], self.canvas[0]), min(self.scaled[1], self.canvas[1])
 
-    @property
+    @cached_property
     def _line(self) -> tuple[np.ndarray, np.ndarray]:
         """canvas = gain * source + offset, for x and y."""
         gain, offset = np.divide(self.scaled, self.source), -np.array(self.crop, float)
@@ -174,13 +175,15 @@ class Warp:
         return window * np.uint8(255), origin
 
     def _picture(self, image: np.ndarray) -> np.ndarray:
-        gain, offset = self._line
-        if np.abs(gain).max() < 0.5:  # bilinear sampling would skip pixels
-            image = cv2.resize(image, self.scaled, interpolation=cv2.INTER_AREA)
-            gain = np.sign(gain)
-        # OpenCV puts (0, 0) at the centre of the first pixel, not at its corner.
-        matrix = np.column_stack([np.diag(gain), offset + (gain - 1) / 2])
-        return cv2.warpAffine(image, matrix, self.extent, borderMode=cv2.BORDER_REPLICATE)
+        """Resizing all of an image and cutting it is faster than warping just the part."""
+        if any(self.mirror):
+            image = cv2.flip(image, -1 if all(self.mirror) else int(self.mirror[0]))
+        if self.scaled != self.source:
+            # Below a half, bilinear sampling would skip pixels.
+            method = cv2.INTER_AREA if 2 * self.scaled[0] < self.source[0] else cv2.INTER_LINEAR
+            image = cv2.resize(image, self.scaled, interpolation=method)
+        (x, y), (width, height) = self.crop, self.extent
+        return image[y : y + height, x : x + width]
 
 
 def _scale(size: tuple[int, int], factor: float) -> tuple[int, int]:

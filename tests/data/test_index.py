@@ -32,7 +32,7 @@ def test_a_changed_folder_or_a_damaged_index_is_read_again(shapes, tmp_path, mon
     count = len(read(root).samples.objects)
     edit_json(root / "annotations/instances_val.json", lambda c: c["annotations"].pop())
     assert len(read(root).samples.objects) == count - 1
-    (kept,) = (tmp_path / "cache/sage").iterdir()
+    (kept,) = tmp_path.glob("cache/sage/*/*/samples.text.npy")
     kept.write_bytes(kept.read_bytes()[:-9])
     assert len(read(root).samples.objects) == count - 1
     (root / "val/val_00001.png").unlink()

@@ -11,7 +11,15 @@ import numpy as np
 
 from sage.data import masks
 from sage.data.formats.layout import classes_named
-from sage.data.formats.shapes import FARTHEST, MALFORMED, explain, reading, stated_size, turned
+from sage.data.formats.shapes import (
+    FARTHEST,
+    MALFORMED,
+    class_name,
+    explain,
+    reading,
+    stated_size,
+    turned,
+)
 from sage.data.sample import Classes, Objects, Sample, mask_column
 from sage.errors import SageError, some
 from sage.files import read_text
@@ -45,7 +53,7 @@ class Annotation(msgspec.Struct, gc=False):
     segmentation: msgspec.Raw = _NOTHING
     keypoints: msgspec.Raw = _NOTHING
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: float | bool | None = None
     attributes: Attributes | list | None = None
 
 
@@ -76,7 +84,7 @@ class CocoFile:
             raise SageError(f"{path} is not valid JSON: {error}. Export it again.") from None
         self.categories = content.categories
         with reading(path, "a category"):
-            self.names = {int(float(c["id"])): str(c["name"]).strip() for c in content.categories}
+            self.names = {int(float(c["id"])): class_name(c["name"]) for c in content.categories}
         with reading(path, "an image"):
             self.images = {image_key(image["id"]): image for image in content.images}
         self.annotations = self.entries(content)

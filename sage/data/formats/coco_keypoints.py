@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from sage.data.formats import coco
-from sage.data.formats.shapes import reading
+from sage.data.formats.shapes import class_name, reading
 from sage.data.formats.skeletons import with_skeleton
 from sage.data.sample import Classes, Objects
 from sage.errors import SageError, some
@@ -20,7 +20,7 @@ class KeypointFile(coco.CocoFile):
         posed = [
             c
             for c in self.categories
-            if c.get("keypoints") and str(c["name"]).strip() in classes.names
+            if c.get("keypoints") and class_name(c["name"]) in classes.names
         ]
         skeletons = {tuple(map(str, category["keypoints"])) for category in posed}
         if not skeletons:

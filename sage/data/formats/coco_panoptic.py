@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sage.data.formats import coco
+from sage.data.formats.shapes import class_name
 from sage.data.images import read_label_map
 from sage.data.sample import Classes, Objects
 
@@ -41,7 +42,7 @@ class PanopticFile(coco.CocoFile):
         ]
 
     def describe(self, classes: Classes) -> Classes:
-        stuff = {str(c["name"]).strip() for c in self.categories if not int(c["isthing"])}
+        stuff = {class_name(c["name"]) for c in self.categories if not int(c["isthing"])}
         return replace(classes, stuff=tuple(i for i, n in enumerate(classes.names) if n in stuff))
 
     def add_to(self, objects: Objects, classes: Classes) -> None:

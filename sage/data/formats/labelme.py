@@ -27,6 +27,8 @@ from sage.data.split import Dataset
 from sage.files import read_json
 
 _ROTATED = ("oriented_rectangle", "rotation")  # the second is X-AnyLabeling's
+_OPEN = ("point", "points", "line", "linestrip")
+_KINDS = ("polygon", "rectangle", "circle", "mask", *_ROTATED, *_OPEN)
 
 
 def label_files(layout: Layout) -> list[Path]:
@@ -52,7 +54,9 @@ def read_file(path: Path) -> Sheet:
     with reading(path):
         size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
         for entry in content["shapes"]:
-            name, kind = class_name(entry["label"]), entry.get("shape_type") or "polygon"
+            name, kind = class_name(entry["label"]), str(entry.get("shape_type") or "polygon")
+            if (kind := kind.strip().lower()) not in _KINDS:
+                raise ValueError(f"its shape_type '{kind}' is not one of: {', '.join(_KINDS)}")
             group = None if entry.get("group_id") is None else str(entry["group_id"])
             flat = [number(value) for x, y in entry["points"] for value in (x, y)]
             if kind == "point":

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -70,7 +71,8 @@ def read_sheets(
 ) -> Dataset:
     """For a format with a file an image. `stated` gives the image's name in such a file."""
     matched = layout.match(labels, stated=stated)
-    rows = layout.in_use(matched, layout.unmatched(matched))
+    photos = {*layout.unmatched(matched), *(i for i in layout.images if not layout.is_mask(i))}
+    rows = layout.in_use(matched, sorted(photos))
     sheets = in_parallel(read, [label for _, _, label in rows])
     return to_dataset(layout, [row[:2] for row in rows], sheets, classes)
 
@@ -180,8 +182,9 @@ def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
 
 
 def class_name(text: Any) -> str:
-    if text is None or not (name := str(text).strip()):
-        raise ValueError("an object has no class name")
+    """Without the differences that cannot be seen: in spaces, and in how accents are stored."""
+    if text is None or not (name := " ".join(unicodedata.normalize("NFC", str(text)).split())):
+        raise ValueError("a class has no name")
     return name
 
 

@@ -9,7 +9,16 @@ import msgspec
 from sage.data import masks
 from sage.data.formats.dota import is_dota
 from sage.data.formats.layout import Layout, SplitName
-from sage.data.formats.shapes import Shape, Sheet, fields, is_number, number, reading, to_dataset
+from sage.data.formats.shapes import (
+    Shape,
+    Sheet,
+    class_name,
+    fields,
+    is_number,
+    number,
+    reading,
+    to_dataset,
+)
 from sage.data.formats.skeletons import PERSON_SIGMAS
 from sage.data.images import upright_size
 from sage.data.parallel import in_parallel
@@ -39,7 +48,7 @@ class Description(msgspec.Struct):
     @property
     def classes(self) -> dict[int, str]:
         names = self.names if isinstance(self.names, dict) else dict(enumerate(self.names))
-        return {key: name.strip() or str(key) for key, name in names.items()}
+        return {key: class_name(name.strip() or key) for key, name in names.items()}
 
     @property
     def keypoints(self) -> list[str]:
