@@ -4,5 +4,4 @@ _base_ = "instance.py"
 
 task = "classify"
 image = dict(size=224, fit="short", scale=(1.0, 1.3))
-train = dict(steps=1000)
 optimizer = dict(lr=3e-4, vit_lr_scale=0.02, clip=1.0)

@@ -1,4 +1,4 @@
-"""Top-down keypoints on 256 x 192 crops, fine-tuned on your own COCO keypoint file."""
+"""Top-down keypoints on 256 x 192 crops, fine-tuned on your own folder."""
 
 _base_ = "instance.py"
 

@@ -1,4 +1,4 @@
-"""Rotated boxes, fine-tuned on your own folder of DOTA text or DIOR-R XML."""
+"""Rotated boxes, fine-tuned on your own folder."""
 
 _base_ = "instance.py"
 

@@ -1,7 +1,8 @@
 """The error that users are meant to read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class SageError(Exception):
@@ -14,6 +15,20 @@ class Stopped(SageError):
     """A signal ended the run early, after it saved."""
 
     status = 143  # what a shell reports for SIGTERM
+
+
+OnError = Callable[[SageError], None] | None
+
+
+@contextmanager
+def handing_over(on_error: OnError) -> Iterator[None]:
+    """A user's error in the block goes to `on_error`, if there is one, and the work goes on."""
+    try:
+        yield
+    except SageError as error:
+        if on_error is None:
+            raise
+        on_error(error)
 
 
 def first_line(error: BaseException) -> str:

@@ -90,10 +90,12 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, keep_suffix: bool = False) -> Iterator[Path]:
     """Yield a draft to write. It replaces `path` once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    draft = path.with_name(
+        f".{path.name}.{uuid.uuid4().hex[:8]}.partial{path.suffix * keep_suffix}"
+    )
     try:
         yield draft
         _sync(draft)

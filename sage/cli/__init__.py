@@ -11,25 +11,16 @@ from importlib import import_module
 from typing import NoReturn
 
 from sage import __version__
-from sage.cli import bench, data, demo, doctor, generate, predict, score, test, train
+from sage.cli import bench, data, demo, doctor, export, generate, predict, score, test, train
+from sage.console import speaking
 from sage.errors import SageError, first_line
 
-COMMANDS = (demo, data, train, test, predict, score, bench, doctor, generate)
+COMMANDS = (demo, data, train, test, predict, export, score, bench, doctor, generate)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}\nSee '{self.prog} --help'.\n")
-
-
-class _Console(logging.Handler):
-    """Writes above a progress bar, and keeps standard output for results."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        tqdm.write(level + record.getMessage(), sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,25 +39,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     # In a job, rank 0 speaks for all; the others report only their errors.
     follower = "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"
-    logger, console = (
-        logging.getLogger("sage"),
-        _Console(logging.ERROR if follower else logging.INFO),
-    )
-    logger.setLevel(logging.INFO)
-    logger.addHandler(console)
-    try:
-        if args.run not in (score.run, data.run):  # which may need no torch at all
-            import_module("sage.device")  # it prepares the environment that torch starts in
-        args.run(args)
-    except KeyboardInterrupt:
-        return 130
-    except Exception as error:
-        if (message := _explain(error)) is None:
-            raise
-        logger.error(message)
-        return error.status if isinstance(error, SageError) else 1
-    finally:
-        logger.removeHandler(console)
+    with speaking(logging.ERROR if follower else logging.INFO) as logger:
+        try:
+            if args.run not in (score.run, data.run):  # which may need no torch at all
+                import_module("sage.device")  # it prepares the environment that torch starts in
+            args.run(args)
+        except KeyboardInterrupt:
+            return 130
+        except Exception as error:
+            if (message := _explain(error)) is None:
+                raise
+            logger.error(message)
+            return error.status if isinstance(error, SageError) else 1
     return 0
 
 
@@ -82,6 +66,13 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {error.strerror}."
     text = str(error)
+    if isinstance(error, ImportError) and (
+        "libGL" in text or "libglib" in text or "libxcb" in text
+    ):
+        return (
+            f"OpenCV needs a desktop's libraries ({text}). Use the build that does not:\n"
+            '  pip install --force-reinstall --no-deps "opencv-python-headless<4.13"'
+        )
     if "more than 1 value per channel" in text:
         return "BatchNorm needs two images at a time on each device. Or set model.head.norm=group."
     if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:

@@ -5,6 +5,7 @@ import json
 
 from sage.cli import options
 from sage.errors import SageError
+from sage.shorthands import as_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
     from sage.engine.bench import bench
     from sage.engine.recipe import load_recipe
 
-    result = bench(load_recipe(args.recipe, options.recipe_options(args)), args.repeats)
+    result = bench(load_recipe(args.recipe, as_settings(vars(args))), args.repeats)
     if args.json:
         print(json.dumps(result))
         return

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from sage.cli import options
-from sage.cli.predict import THRESHOLD
+from sage.shorthands import THRESHOLD
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from sage.engine.recipe import load_recipe
     from sage.engine.train import train
-    from sage.inference.folders import plan_drawings, predict_files
+    from sage.inference.drawings import plan_drawings
+    from sage.inference.folders import predict_files
+    from sage.inference.pipeline import Pipeline
     from sage.inference.predictor import Predictor
     from sage.models.file import load_model
     from sage.tasks import get_task
@@ -33,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
         "data.root": str(data),
         "work_dir": str(args.work_dir),
         "train.steps": args.steps,
+        "train.batch": 8,
         "image.scale": (0.9, 1.2),
         "runtime.device": args.device,
         "runtime.log_every": 50,
@@ -44,5 +47,5 @@ def run(args: argparse.Namespace) -> None:
 
     unseen = [runner.dataset.splits["val"][index].path for index in range(DRAWN)]
     predictor = Predictor(load_model(runner.files.last), runner.device)
-    predict_files(predictor, plan_drawings(unseen, out), out, THRESHOLD)
+    predict_files(Pipeline(predictor, THRESHOLD), plan_drawings(unseen, out), out)
     print(f"Mask AP50 on unseen images: {100 * runner.position.metrics['mask_ap50']:.1f}")

@@ -9,22 +9,6 @@ from typing import Any
 
 from sage.files import write_json
 
-SETTINGS = {
-    "data": "data.root",
-    "labels": "data.labels",
-    "ignore_index": "data.ignore_index",
-    "init": "model.init",
-    "work_dir": "work_dir",
-    "model": "model.size",
-    "weights": "model.weights",
-    "steps": "train.steps",
-    "batch": "train.batch",
-    "seed": "train.seed",
-    "size": "image.size",
-    "device": "runtime.device",
-}
-"""The recipe setting that each option is short for."""
-
 
 def add_device(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
     parser.add_argument(
@@ -79,11 +63,6 @@ def add_recipe(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="any setting of the recipe, such as optimizer.lr=2e-4",
     )
-
-
-def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
-    given = {key: getattr(args, option, None) for option, key in SETTINGS.items()}
-    return dict(args.cfg_options) | {k: value for k, value in given.items() if value is not None}
 
 
 def _assignment(text: str) -> tuple[str, Any]:

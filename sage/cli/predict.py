@@ -1,17 +1,21 @@
-"""Draw a model's predictions on images, and write them to predictions.json."""
+"""Draw a model's predictions on images and video, and write them to predictions.json."""
 
 import argparse
+import logging
 from pathlib import Path
 
 from sage.cli import options
 from sage.errors import SageError
+from sage.shorthands import THRESHOLD
 
-THRESHOLD = 0.3
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .safetensors file from a run")
-    parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="images or folders")
+    parser.add_argument(
+        "inputs", type=Path, nargs="+", metavar="INPUT", help="images, videos or folders"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument(
         "--threshold",
@@ -19,6 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=THRESHOLD,
         metavar="SCORE",
         help="the lowest score kept (default: %(default)s); use 0 for results to be scored",
+    )
+    parser.add_argument(
+        "--tile",
+        type=int,
+        nargs="?",
+        const=0,
+        metavar="PX",
+        help="predict large images in overlapping tiles; by default of the training images' size",
     )
     parser.add_argument("--explain", action="store_true", help="draw the model's inner maps too")
     parser.add_argument(
@@ -30,19 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not 0 <= args.threshold <= 1:
-        raise SageError(f"--threshold is a score from 0 to 1, not {args.threshold}.")
-
     from sage.device import select_device
-    from sage.inference.folders import plan_drawings, predict_files
+    from sage.inference.drawings import plan_drawings
+    from sage.inference.folders import predict_files
+    from sage.inference.pipeline import Pipeline
     from sage.inference.predictor import Predictor
-    from sage.inference.regions import Proposer
     from sage.models.file import load_model
 
     plan, device = plan_drawings(args.inputs, args.out), select_device(args.device)
     predictor = Predictor(load_model(args.model, args.crf), device)
-    proposer = args.detector and Proposer(args.detector, predictor, args.threshold)
-    if failed := predict_files(
-        predictor, plan, args.out, args.threshold, proposer, args.labels, args.explain
-    ):
-        raise SageError(f"{failed} of {len(plan)} images could not be read.")
+    detector = args.detector and Predictor(load_model(args.detector), device)
+    pipeline = Pipeline(predictor, args.threshold, detector, args.tile)
+    if predictor.task.takes_regions and not detector:
+        logger.warning("Without --detector, each whole image is taken for one object's box.")
+    if failed := predict_files(pipeline, plan, args.out, args.labels, args.explain):
+        raise SageError(f"{failed} of {len(plan)} inputs could not be read.")

@@ -3,6 +3,7 @@
 import argparse
 
 from sage.cli import cluster, options
+from sage.shorthands import as_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     from sage.engine.recipe import load_recipe
     from sage.engine.train import check_recipe, train
 
-    recipe = load_recipe(args.recipe, options.recipe_options(args))
+    recipe = load_recipe(args.recipe, as_settings(vars(args)))
     check_recipe(recipe, max(args.devices or 1, 1))
     if not cluster.hand_over(args, recipe.runtime.device, always=recipe.runtime.zero > 0):
         train(recipe)

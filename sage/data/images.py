@@ -92,6 +92,12 @@ def upright_size(path: Path) -> tuple[int, int]:
         return _upright_size(image)
 
 
+def size_of(sample: Sample) -> tuple[int, int]:
+    if sample.pixels is not None:
+        return sample.pixels.shape[1], sample.pixels.shape[0]
+    return sample.size or upright_size(sample.path)
+
+
 def check_image(path: Path, stated: tuple[int, int] | None) -> tuple[int, int]:
     """Raise unless the file is whole, and fits the size that its labels state. Returns its size.
 

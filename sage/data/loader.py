@@ -1,10 +1,9 @@
-"""The stream of training batches, and batches of images to predict."""
+"""The stream of training batches."""
 
 import signal
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -14,14 +13,11 @@ from torch.utils.data import DataLoader
 
 from sage.cores import usable_cores
 from sage.data.batch import NOISE_LENGTH, Batch, Example, collate
-from sage.data.images import read_image
 from sage.data.sample import Sample
-from sage.data.warp import View
 from sage.device import STOP_SIGNALS, Device
 from sage.errors import SageError
 
 Augment = Callable[[Sample, np.random.Generator], Example]
-Views = Callable[[Sample, tuple[int, int]], Sequence[View]]
 
 
 @dataclass(frozen=True)
@@ -79,53 +75,6 @@ def training_steps(
         yield loaded
 
 
-@dataclass
-class Chunk:
-    """A run of samples to predict, with all of their views in batches that share a canvas."""
-
-    samples: list[tuple[Sample, Sequence[View]]] = field(default_factory=list)
-    batches: list[Batch] = field(default_factory=list)
-    rows: list[list[tuple[int, int]]] = field(default_factory=list)  # each batch's (sample, view)
-    errors: list[SageError] = field(default_factory=list)  # for the images that cannot be read
-
-    def pin_memory(self) -> "Chunk":
-        self.batches = [batch.pin_memory() for batch in self.batches]
-        return self
-
-
-def testing_chunks(
-    samples: Sequence[Sample], views: Views, batch: int, device: Device, workers: int, share: slice
-) -> Generator[Chunk, None, None]:
-    """Every sample of this `share` once, on the host.
-
-    Whole chunks are shared out, so that an image has the same neighbours on any number of ranks.
-    """
-    starts = range(0, len(samples), batch)[share]
-    load = partial(_load_chunk, samples, views, batch)
-    yield from _in_workers(load, starts, device, min(workers, len(starts) - 1))
-
-
-def _load_chunk(samples: Sequence[Sample], views: Views, batch: int, start: int) -> Chunk:
-    chunk, by_canvas = Chunk(), defaultdict(list)
-    for sample in map(samples.__getitem__, range(start, min(start + batch, len(samples)))):
-        try:
-            image = read_image(sample)
-        except SageError as error:
-            chunk.errors.append(error)
-            continue
-        mine = views(sample, (image.shape[1], image.shape[0]))
-        for number, view in enumerate(mine):
-            example = Example(sample, view, view.image(image))
-            by_canvas[view.canvas].append(((len(chunk.samples), number), example))
-        chunk.samples.append((sample, mine))
-    for group in by_canvas.values():
-        for first in range(0, len(group), batch):
-            rows, examples = zip(*group[first : first + batch], strict=True)
-            chunk.batches.append(collate(examples))
-            chunk.rows.append(list(rows))
-    return chunk
-
-
 def default_workers(device: Device, ranks_on_node: int = 1) -> int:
     """On a CPU, workers would only take cores from the model."""
     if not device.asynchronous:
@@ -149,7 +98,7 @@ def _in_workers(load: Callable[[int], Any], keys: range, device: Device, workers
         _Source(load),
         batch_size=None,
         sampler=keys,
-        num_workers=max(workers, 0),
+        num_workers=workers,
         pin_memory=device.asynchronous,
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # or starting the loader would draw from the global one

@@ -40,13 +40,18 @@ def from_window(window: np.ndarray, left: int, top: int, size: tuple[int, int]) 
     """The encoding of an [h, w] bool patch at (left, top) of an image, without making the image."""
     width, height = size
     inside = window[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
-    columns, rows = np.nonzero(np.diff(inside.T, prepend=False, append=False))
-    edges, counts = np.unique(
-        (columns + max(left, 0)) * height + rows + max(top, 0), return_counts=True
-    )
+    changes = np.diff(inside.T, prepend=False, append=False)
+    columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1] or 1)
+    return from_edges((columns + max(left, 0)) * height + rows + max(top, 0), size)
+
+
+def from_edges(edges: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
+    """From the increasing places, counted down the columns, at which a mask begins and ends."""
     # An edge that comes twice is a run going on from the foot of one column into the next.
-    runs = np.diff(edges[counts == 1], prepend=0, append=width * height)
-    return from_runs(np.trim_zeros(runs, "b").tolist(), size)
+    twice = np.flatnonzero(edges[1:] == edges[:-1])
+    places = np.concatenate([[0], np.delete(edges, [twice, twice + 1]), [size[0] * size[1]]])
+    runs = (places[1:] - places[:-1]).tolist()
+    return from_runs(runs if runs[-1] else runs[:-1], size)
 
 
 def union(parts: Sequence[Mask], size: tuple[int, int]) -> dict[str, Any]:
@@ -113,18 +118,35 @@ def paint(sample: Sample, background: int) -> np.ndarray:
     return values
 
 
+def to_window(mask: Mask, size: tuple[int, int]) -> tuple[np.ndarray, int, int]:
+    """The inverse of `from_window`: the least [h, w] bool patch, and its left and top."""
+    runs, height = run_lengths(to_rle(mask, size)["counts"]), size[1]
+    if runs is None or not runs[1::2].any():
+        return np.zeros((0, 0), bool), 0, 0
+    runs = runs[: len(runs) // 2 * 2]
+    left, runs[0] = divmod(runs[0], height)
+    inside = np.repeat(np.arange(len(runs) + 1) % 2 == 1, [*runs, -runs.sum() % height])
+    columns = inside.reshape(-1, height)
+    top, bottom = np.flatnonzero(columns.any(0))[[0, -1]]
+    return columns[:, top : bottom + 1].T, int(left), int(top)
+
+
 def run_total(counts: str) -> int:
     """How many pixels a compressed encoding covers; -1 if it is malformed."""
+    return -1 if (runs := run_lengths(counts)) is None else int(runs.sum())
+
+
+def run_lengths(counts: str) -> np.ndarray | None:
     digits = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
     last = digits & 32 == 0  # five bits a character; the sixth says that more follow
     if not len(digits) or not last[-1] or digits.min() < 0 or digits.max() > 63:
-        return -1
+        return None
     starts = np.flatnonzero(np.r_[True, last[:-1]])
     places = np.arange(len(digits)) - np.repeat(starts, np.diff(starts, append=len(digits)))
     bits = (digits & 31) - 32 * (last & (digits & 16 > 0))
     runs = np.add.reduceat(bits << 5 * places, starts)
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()  # stored as differences
-    return int(runs.sum()) if runs.min() >= 0 else -1
+    return runs if runs.min() >= 0 else None
 
 
 def box_and_area(mask: Mask, size: tuple[int, int]) -> tuple[list[float], float]:

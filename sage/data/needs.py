@@ -38,13 +38,6 @@ def posed(objects: Objects) -> np.ndarray:
     return _single(objects) & (objects.keypoints[..., 2] > 0).any(1)
 
 
-def with_upright(objects: Objects) -> np.ndarray:
-    """[N, 4, 2]: the objects' corners, and for those that have none, their boxes'."""
-    upright = objects.boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
-    corners = upright if objects.corners is None else objects.corners
-    return np.where(np.isnan(corners), upright, corners)
-
-
 def _only(dataset: Dataset, *columns: str) -> None:
     """A task draws and scores by whichever of these columns the objects have."""
     unused = {"masks", "corners", "keypoints"} - {*columns}
@@ -70,7 +63,7 @@ def _rotated(dataset: Dataset) -> None:
     if objects.corners is None and not outlined.any():
         raise Misfit
     outlined &= objects.corners is None or np.isnan(objects.corners[:, 0, 0])
-    corners = with_upright(objects)
+    corners = objects.outlines()
     for row in np.flatnonzero(outlined):
         mask = samples.mask(objects.masks[row])  # type: ignore[index]
         points = masks.outline(mask, samples.sizes[samples.owners[row]])  # type: ignore[arg-type]

@@ -1,8 +1,9 @@
 """Doing one piece of work on many files."""
 
 import multiprocessing
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
@@ -39,6 +40,22 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+def ahead(
+    work: Callable[[T], R], items: Iterable[T], threads: int, depth: int = 0
+) -> Generator[R, None, None]:
+    """`map`, with threads that run at most `depth` items, or two each, ahead of the reader."""
+    if not threads:
+        yield from map(work, items)
+        return
+    waiting: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > max(depth, 2 * threads):
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 def _start(*job: Any) -> None:

@@ -56,6 +56,12 @@ class Objects:
     def from_corners(cls, corners: np.ndarray, labels: np.ndarray) -> "Objects":
         return cls(np.hstack([corners.min(1), corners.max(1)]), labels, corners=corners)
 
+    def outlines(self) -> np.ndarray:
+        """[N, 4, 2]: the corners, and for the objects that have none, those of their boxes."""
+        upright = self.boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+        corners = upright if self.corners is None else self.corners
+        return np.where(np.isnan(corners), upright, corners)
+
     @property
     def uncounted(self) -> np.ndarray:
         """[N] bool: those that need not be found, though finding them is no mistake."""

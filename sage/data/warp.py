@@ -90,7 +90,7 @@ class Warp:
         """The canvas depends on this image alone, so its result does not depend on its batch."""
         if settings.test_size is None:
             side = settings.size
-            return cls(source, _scale(source, side / max(source)), (side, side))
+            return cls(source, _scale(source, settings.factor(source)), (side, side))
         short, long = sorted(settings.test_size)
         scaled = _scale(source, min(short / min(source), long / max(source)))
         # A coarse grid of canvases keeps their number small, so that batches fill.

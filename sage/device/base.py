@@ -108,6 +108,9 @@ class Device(ABC):
     def synchronize(self) -> None:
         self.module.synchronize()
 
+    def memory_gib(self) -> float:
+        return self.module.get_device_properties(self.torch.index).total_memory / 2**30
+
     def peak_memory_gib(self) -> float:
         # Reserved, not allocated: a replayed graph works in memory that counts as free.
         return self.module.max_memory_reserved() / 2**30

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -64,6 +65,9 @@ class Cpu(Device):
 
     def profiler(self) -> torch.profiler.profile:
         return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
+
+    def memory_gib(self) -> float:
+        return psutil.virtual_memory().total / 2**30
 
     def peak_memory_gib(self) -> float:
         unit = 1 if sys.platform == "darwin" else 1024

@@ -4,15 +4,13 @@ import logging
 from pathlib import Path
 
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from sage.data.split import Dataset
 from sage.engine.cluster.group import Group
 from sage.engine.recipe import load_recipe
 from sage.engine.runner import make_stream
 from sage.errors import SageError
-from sage.files import replacing
-from sage.inference.folders import MARK, is_drawing
+from sage.inference.drawings import is_drawing, save_marked
 from sage.tasks import get_task
 
 logger = logging.getLogger(__name__)
@@ -31,8 +29,5 @@ def write_preview(dataset: Dataset, task_name: str, path: Path) -> None:
     sheet = Image.new("RGB", (COLUMNS * width - GAP, ROWS * height - GAP), "white")
     for number, panel in enumerate(panels):
         sheet.paste(panel, (number % COLUMNS * width, number // COLUMNS * height))
-    mark = PngInfo()
-    mark.add_text("Comment", MARK)
-    with replacing(path) as draft:
-        sheet.save(draft, "PNG", pnginfo=mark, compress_level=3)
+    save_marked(sheet, path)
     logger.info(f"Wrote {path}")

@@ -1,6 +1,7 @@
 """What a run shows while it trains: a bar on a terminal, and plain lines everywhere."""
 
 import logging
+import statistics
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from tqdm import tqdm
 from sage.engine.step import Report
 
 logger = logging.getLogger(__name__)
+
+ESTIMATE_AFTER = 7
 
 
 @dataclass
@@ -32,6 +35,7 @@ class ProgressHook(Hook):
 
     def before_train(self, runner: Any) -> None:
         self.bar = tqdm(total=runner.max_iters, initial=runner.iter, unit="step", disable=None)
+        self.first_times: list[float] = []
         self._start_window()
 
     def after_report(self, runner: Any, step: int, report: Report, timing: Timing) -> None:
@@ -43,6 +47,11 @@ class ProgressHook(Hook):
             self.values["gradient_norm"].append(report.gradient_norm)
             for name, value in report.losses.items():
                 self.values[name if "/" in name else f"loss/{name}"].append(value)
+        if len(self.first_times) < ESTIMATE_AFTER:
+            self.first_times.append(timing.total)
+            if len(self.first_times) == ESTIMATE_AFTER and step < runner.max_iters:
+                left = statistics.median(self.first_times) * (runner.max_iters - step)
+                logger.info(f"At this speed, training takes about {_in_words(left)} more")
         if step % self.every == 0 or step in (1, runner.max_iters):
             self._log(runner, step)
 
@@ -59,18 +68,17 @@ class ProgressHook(Hook):
         scalars = {name: sum(values) / len(values) for name, values in self.values.items()}
         recipe = runner.recipe
         scalars["lr"] = recipe.optimizer.lr * recipe.schedule.factor((step - 1) / runner.max_iters)
-        scalars |= {
-            "step_seconds": seconds,
-            "data_wait": sum(t.waited for t in self.timings) / elapsed,
-        }
+        if step > 1:  # the first step's time is mostly start-up
+            scalars["step_seconds"], scalars["images_per_s"] = seconds, self.batch / seconds
+            scalars["data_wait"] = sum(timing.waited for timing in self.timings) / elapsed
         scalars["memory_gib"] = runner.device.peak_memory_gib()
-        runner.visualizer.add_scalars(scalars, step)
+        runner.record(step, scalars)
 
         loss = f"loss {scalars.get('loss', float('nan')):.3f}"
         line = f"step {step}/{runner.max_iters}  {loss}  lr {scalars['lr']:.2e}"
         extras = (name for name in scalars if "/" in name and not name.startswith("loss/"))
         line += "".join(f"  {name} {scalars[name]:.2f}" for name in extras)
-        if step > 1:  # the first step's time is mostly start-up
+        if step > 1:
             left = tqdm.format_interval(seconds * (runner.max_iters - step))
             line += f"  {self.batch / seconds:.1f} images/s  {left} left"
             line += f"  data wait {scalars['data_wait']:.0%}"
@@ -78,3 +86,9 @@ class ProgressHook(Hook):
         self.bar.set_postfix_str(loss, refresh=False)
         logger.log(logging.DEBUG if sys.stderr.isatty() else logging.INFO, line)
         self._start_window()
+
+
+def _in_words(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"

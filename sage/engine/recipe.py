@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -24,6 +25,9 @@ from sage.models.model import ModelSpec
 from sage.models.sizes import SIZES
 from sage.settings import Settings, parse
 from sage.tasks import get_task
+
+STAND_INS = {"model.size": "s", "image.size": 384, "train.batch": 8, "train.steps": 2000}
+"""The settings that may be "auto", and what they are where there is no dataset, as in `bench`."""
 
 
 class ModelSettings(Settings):
@@ -105,19 +109,21 @@ class Recipe(Settings):
     custom_imports: dict[str, Any] | None = None
     custom_hooks: list[dict[str, Any]] | None = None
     visualizer: dict[str, Any] | None = None
+    automatic: tuple[str, ...] = ()
+    """The settings that were written as "auto". They hold stand-ins until a run has chosen."""
 
-    def spec(self, classes: Classes, held_out: tuple[int, ...] = ()) -> ModelSpec:
+    def spec(self, classes: Classes, **data: Any) -> ModelSpec:
+        """`data` is what the model file records of its dataset."""
+        model = self.filled_in().model
         return ModelSpec(
             task=self.task,
             size=self.model.size,
             image=self.image,
-            backbone=cast(Any, self.model.backbone),
+            backbone=cast(Any, model.backbone),
             head_type=get_task(self.task).head_type,
-            head=self.model.head,
+            head=model.head,
             classes=classes,
-            data=DataSettings(
-                labels=self.data.labels, score_on=self.data.score_on, held_out=held_out
-            ),
+            data=DataSettings(labels=self.data.labels, score_on=self.data.score_on, **data),
         )
 
     @property
@@ -125,6 +131,9 @@ class Recipe(Settings):
         """As `Model` takes them."""
         weights = "none" if self.model.init else self.model.weights
         return weights == "pretrained" if weights in ("pretrained", "none") else Path(weights)
+
+    def filled_in(self) -> "Recipe":
+        return _with_model_filled_in(self, "the recipe")
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
         """A copy with other values under these dotted keys."""
@@ -170,12 +179,31 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
     if "image.size" in options:  # a recipe's test size suits only its own training size
         options = {"image.test_size": None} | options
     source = f"the recipe {name} or its options"
-    recipe = parse(Recipe, _apply(values, options), source)
+    recipe = parse(Recipe, _with_stand_ins(_apply(values, options)), source)
     try:
         import_modules_from_strings(**recipe.custom_imports or {"imports": None})
     except (ImportError, TypeError) as error:
         raise SageError(f"Bad custom_imports in {source}: {first_line(error)}") from None
-    return _with_model_filled_in(recipe, source)
+    filled = _with_model_filled_in(recipe, source)
+    return recipe if "model.size" in recipe.automatic else filled
+
+
+def _with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
+    def written(key: str) -> Any:
+        return reduce(
+            lambda part, name: isinstance(part, dict) and part.get(name), key.split("."), values
+        )
+
+    automatic = [key for key in STAND_INS if written(key) == "auto"]
+    changes = {key: STAND_INS[key] for key in automatic}
+    if "train.steps" in automatic and written("train.epochs"):
+        automatic.remove("train.steps")
+        changes["train.steps"] = None
+    if get_task(str(values.get("task"))).finds_boxes and not written("data.folder"):
+        # A detector for the user's own data also adapts to specks, and to crowds.
+        automatic += ["image.fit"] * ("image.size" in automatic and not written("image.fit"))
+        automatic += ["model.head.queries"] * (not written("model.head.queries"))
+    return _apply(values, changes | {"automatic": automatic})
 
 
 def _with_model_filled_in(recipe: Recipe, source: str) -> Recipe:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.logging import MMLogger
 from mmengine.runner import Runner
@@ -19,11 +20,13 @@ from sage.data.split import Dataset
 from sage.device import Device
 from sage.engine.checkpoints import Checkpoint, Checkpoints, Position
 from sage.engine.cluster.group import Group
-from sage.engine.evaluation import evaluate
+from sage.engine.evaluation import score, summaries
 from sage.engine.fast_step import FastStep
+from sage.engine.history import History
 from sage.engine.loop import TrainLoop
 from sage.engine.progress import ProgressHook
 from sage.engine.recipe import Recipe
+from sage.engine.reporting import write_report
 from sage.engine.step import Step
 from sage.engine.workdir import WorkDir
 from sage.engine.zero_step import ZeroStep
@@ -57,6 +60,7 @@ class SageRunner(Runner):
         self.position = Position() if saved is None else saved.position
         if len(set(group.gather(self.position.step))) > 1:
             raise SageError(f"The ranks see different checkpoints in {self.files.checkpoints}.")
+        self.history = History(self.files.history, self.position.step)
         # Scoring has its own copy, so that it never disturbs graphs, compiled blocks or shards.
         self.scored_model = copy.deepcopy(model)
         super().__init__(
@@ -80,7 +84,9 @@ class SageRunner(Runner):
         """Only rank 0 fetches the ViT's weights. The step sends them to the others."""
         torch.manual_seed(self.recipe.train.seed)
         pretrained = saved is None and self.group.is_main and self.recipe.vit_weights
-        model = Model(self.recipe.spec(self.dataset.classes, self.dataset.held_out), pretrained)
+        side = int(np.median(self.dataset.splits["train"].sizes.max(1)))
+        spec = self.recipe.spec(self.dataset.classes, held_out=self.dataset.held_out, side=side)
+        model = Model(spec, pretrained)
         if saved is not None:
             check_fit(self.files.checkpoints, saved.weights, model.state_dict())
             model.load_state_dict(saved.trained_weights)
@@ -138,22 +144,30 @@ class SageRunner(Runner):
         self.scored_model.load_state_dict(self.step.weights())
         predictor = Predictor(self.scored_model, self.device, self.workers)
         self.group.copy_from_main(self.scored_model.buffers())  # batch statistics differ by rank
-        self.position.metrics = metrics = evaluate(
-            predictor, self.dataset.splits["val"], self.group
-        )
-        self.scored_model.cpu()
-
+        samples = self.dataset.splits["val"]
+        found = summaries(predictor, samples, self.group)
+        self.position.metrics = metrics = score(predictor, samples, found, self.group)
         logger.info(f"step {self.iter}/{self.max_iters}  {self._headline()}")
-        self.visualizer.add_scalars({f"val/{k}": v for k, v in metrics.items()}, self.iter)
-        paths, score = [self.files.last], metrics[self.task.headline[0]]
-        if self.position.best is None or self.task.last_is_best or score >= self.position.best:
-            self.position.best = score
+
+        paths, leading = [self.files.last], metrics[self.task.headline[0]]
+        if self.position.best is None or self.task.last_is_best or leading >= self.position.best:
+            self.position.best = leading
             paths.append(self.files.best)
         self.save_model(paths, self.scored_model.state_dict(), metrics=metrics)
-        self.group.on_main(lambda: write_json(self.files.metrics, metrics))
+        with self.group.together(), self.group.patiently():
+            if self.group.is_main:
+                write_json(self.files.metrics, metrics)
+                self.record(self.iter, {f"val/{k}": v for k, v in metrics.items() if "/" not in k})
+                write_report(self, predictor, found)
+        self.scored_model.cpu()
         self.call_hook("after_val_epoch", metrics=metrics)
         self.call_hook("after_val")
         return metrics
+
+    def record(self, step: int, values: dict[str, float]) -> None:
+        """For the report and MMEngine's back ends. Only rank 0 calls this."""
+        self.history.add(step, values)
+        self.visualizer.add_scalars(values, step)
 
     def save_model(self, paths: list[Path], weights: dict[str, Tensor], **details: Any) -> None:
         with self.group.together():

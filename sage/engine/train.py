@@ -6,7 +6,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+from sage.data.split import Dataset
+from sage.device import Device
+from sage.engine.choices import choose, fitting_micro_batch
 from sage.engine.cluster.group import Group, joined
 from sage.engine.evaluation import read_checked
 from sage.engine.recipe import Recipe, load_recipe
@@ -31,6 +35,7 @@ def train(recipe: Recipe) -> SageRunner:
         fingerprint = f"{dataset.fingerprint}, {dataset.classes.fingerprint()}"
         if len(set(group.gather(fingerprint))) > 1:
             raise SageError(f"The nodes do not all have the same data in {root}.")
+        recipe, chosen = _with_choices(recipe, dataset, device, group)
         recipe = recipe.changed(
             {
                 "data": recipe.data.inside(root).model_dump()
@@ -46,19 +51,45 @@ def train(recipe: Recipe) -> SageRunner:
         _check_shared(files, group)
         for note in dataset.notes:
             logger.warning(note)
+        if chosen:
+            listed = ", ".join(f"{key}={value}" for key, value in chosen.items())
+            logger.info(f"Chosen for this device and dataset, unless you set them: {listed}")
         runner = SageRunner(recipe, dataset, device, group)
         runner.train()
-        logger.info(f"The model is {files.last}")
+        logger.info(f"The model is {files.best}, and the report {files.report}")
     return runner
 
 
-def check_recipe(recipe: Recipe, devices: int) -> None:
-    """What can be known to be wrong without reading any data."""
+def _with_choices(
+    recipe: Recipe, dataset: Dataset, device: Device, group: Group
+) -> tuple[Recipe, dict[str, Any]]:
+    def decide() -> dict[str, Any]:
+        earlier = WorkDir(Path(recipe.work_dir)).choices()
+        chosen = choose(recipe, dataset.splits["train"], device, group.size)
+        return chosen | {key: earlier[key] for key in recipe.automatic if key in earlier}
+
+    chosen = group.on_main(decide)
+    recipe = recipe.changed(chosen).filled_in()
+    _check_batch(recipe, group.size)
+    if recipe.runtime.micro_batch is None:
+        fitting = min(group.gather(fitting_micro_batch(recipe, device)))
+        if fitting < recipe.train.batch // group.size:
+            recipe = recipe.changed({"runtime.micro_batch": fitting})
+    return recipe, chosen
+
+
+def _check_batch(recipe: Recipe, devices: int) -> None:
     if recipe.train.batch % devices:
         raise SageError(
             f"A batch of {recipe.train.batch} images cannot be shared equally among {devices} "
             f"devices. Set --batch to a multiple of {devices}."
         )
+
+
+def check_recipe(recipe: Recipe, devices: int) -> None:
+    """What can be known to be wrong without reading any data."""
+    if "train.batch" not in recipe.automatic:
+        _check_batch(recipe, devices)
     weights, resumes = recipe.vit_weights, WorkDir(Path(recipe.work_dir)).checkpoints.exists()
     if isinstance(weights, Path) and not weights.is_file() and not resumes:
         raise SageError(
@@ -75,7 +106,7 @@ def data_root(recipe: Recipe) -> Path:
     raise SageError("This recipe has no dataset of its own. Name a folder with --data.")
 
 
-def usual_data(model: Path, recipe_name: str | None) -> Path:
+def usual_data(model: Path, recipe_name: str | None = None) -> Path:
     """The named recipe's dataset or, failing that, the dataset of the run that holds the model."""
     recipes = [] if recipe_name is None else [load_recipe(recipe_name)]
     recipes += [

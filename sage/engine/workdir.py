@@ -18,6 +18,7 @@ _NO_DIFFERENCE = (
     "data.folder",
     "custom_",
     "visualizer",
+    "automatic",
 )
 
 
@@ -27,6 +28,8 @@ class WorkDir:
         self.config = path / "config.json"
         self.log = path / "train.log"
         self.metrics = path / "metrics.json"
+        self.history = path / "history.jsonl"
+        self.report = path / "report.html"
         self.trace = path / "trace.json"
         self.checkpoints = path / "checkpoints"
         self.last = path / "last.safetensors"
@@ -58,16 +61,25 @@ class WorkDir:
     def recipe(self) -> Recipe:
         return parse(Recipe, read_json(self.config), str(self.config))
 
+    def choices(self) -> dict[str, Any]:
+        """What an earlier start of this run chose, which holds on any other device too."""
+        if not (self._holds_models() and self.config.exists()):
+            return {}
+        recipe = self.recipe()
+        values = _flatten(recipe.model_dump())
+        return {key: values[key] for key in recipe.automatic if key in values}
+
+    def _holds_models(self) -> bool:
+        return self.last.exists() or self.best.exists() or any(self.checkpoints.glob("step_*"))
+
     def check(self, recipe: Recipe) -> None:
         """Refuse to mix this recipe with what another has left here."""
-        if not (self.last.exists() or self.best.exists() or any(self.checkpoints.glob("step_*"))):
+        if not self._holds_models():
             # Nothing was trained here, but a file that is not ours must not be overwritten.
             if self.config.exists():
                 self.recipe()
-            elif self.metrics.exists():
-                raise SageError(
-                    f"{self.metrics} is not from a SAGE run. Choose another --work-dir."
-                )
+            elif others := [p for p in (self.metrics, self.report, self.history) if p.exists()]:
+                raise SageError(f"{others[0]} is not from a SAGE run. Choose another --work-dir.")
             return
         if not self.config.exists():
             raise SageError(f"{self.path} holds models but no config. Choose another --work-dir.")

@@ -24,6 +24,6 @@ def with_explanation(
                 collate([Example(sample, view, canvas)]).to(predictor.device.torch)
             )
         for name, values in maps.items():
-            heat = values[0, :height, :width, 0].float().cpu().numpy()
+            heat = (255 * values[0, :height, :width, 0].float().clamp(0, 1)).byte().cpu().numpy()
             panels.append(draw_heat(canvas[:height, :width], heat, name))
     return side_by_side(panels)

@@ -1,125 +1,111 @@
-"""Predicting files and folders into an output folder."""
+"""Predicting images and videos into an output folder."""
 
 import json
 import logging
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from PIL.PngImagePlugin import PngInfo
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
 
 from sage.data.formats.layout import LABEL_ENDING
 from sage.data.images import find_images, read_image, upright_size
+from sage.data.parallel import ahead
 from sage.data.sample import Sample
-from sage.errors import SageError, some
+from sage.errors import SageError, handing_over, some
 from sage.files import replacing
+from sage.inference.drawings import MARK, RESULTS, save_marked
 from sage.inference.explaining import with_explanation
-from sage.inference.predictor import Predictor
-from sage.inference.regions import Proposer
+from sage.inference.pipeline import Pipeline
+from sage.inference.video import is_video, length_and_rate, read_frames, writing_video
 
 logger = logging.getLogger(__name__)
 
-RESULTS = "predictions.json"
-MARK = b"Drawn by SAGE"
-
-
-def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """For each image, where its drawing goes. No two share a file, and no photo is replaced."""
-    images = _list_images(inputs, out)
-    if (out / RESULTS).exists():
-        with (out / RESULTS).open("rb") as file:
-            if not re.match(rb'\[\n(\]|\{"image_id": \d+, "file_name")', file.read(128)):
-                raise SageError(f"{out / RESULTS} was not written by SAGE. Choose another --out.")
-    # Only a drawing of ours may be replaced: any other picture in `out` is the user's.
-    others = [path for path in find_images(out) if not is_drawing(path)]
-    taken = {_place(path) for path in (*images, *others)}
-    plan = {}
-    for path, name in images.items():
-        drawing, copy = (out / name).with_suffix(".jpg"), 1
-        while (key := _place(drawing)) in taken:
-            copy += 1
-            drawing = drawing.with_name(f"{name.stem}_{copy}.jpg")
-        taken.add(key)
-        plan[path] = drawing
-    return plan
-
-
-def _list_images(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """Each image's name below its input folder. Drawings from an earlier call are no inputs."""
-    images = {}
-    for source in inputs:
-        if not source.exists():
-            raise SageError(f"The input {source} does not exist.")
-        if not source.is_dir():
-            images[source] = Path(source.name)
-            continue
-        for path in find_images(source):
-            if not (path.resolve().is_relative_to(out.resolve()) and is_drawing(path)):
-                images[path] = path.relative_to(source)
-    if not images:
-        raise SageError(f"There are no images in {some(inputs)}.")
-    return images
-
-
-def _place(path: Path) -> str:
-    """Without the suffix, since a drawing may have a label map of the same name beside it."""
-    return str(path.resolve().with_suffix("")).casefold()
-
-
-def is_drawing(path: Path) -> bool:
-    with path.open("rb") as file:
-        return MARK in file.read(128)
-
 
 def predict_files(
-    predictor: Predictor,
+    pipeline: Pipeline,
     plan: dict[Path, Path],
     out: Path,
-    threshold: float,
-    proposer: Proposer | None = None,
     labels: Path | None = None,
     explain: bool = False,
 ) -> int:
-    """Write each drawing, and the results as they come. Returns how many images were unreadable."""
-    task, classes = predictor.task, predictor.model.spec.classes
-    if task.refusal:
-        raise SageError(task.refusal)
-    samples = [Sample(path, key) for path, key in zip(plan, _image_ids(list(plan)), strict=True)]
+    """Write each drawing, and the results as they come. Returns how many inputs were unreadable."""
+    job = _Job(pipeline, plan, out, explain)
+    ids = dict(zip(plan, _image_ids(list(plan)), strict=True))
+    videos = [path for path in plan if is_video(path)]
+    photos = [Sample(path, ids[path]) for path in plan if not is_video(path)]
     if labels is not None:
-        samples = _with_label_maps(samples, labels, predictor)
-    if proposer is not None:
-        samples = list(proposer.propose(samples, logger.error))
-    elif task.takes_regions:
-        logger.warning("Without --detector, each whole image is taken for one object's box.")
-    done = entries = 0
+        photos = _with_label_maps(photos, labels, pipeline)
+    total, separator = len(photos) + sum(length_and_rate(path)[0] for path in videos), ""
     with replacing(out / RESULTS) as draft, draft.open("w") as file:
         file.write("[")
-        for sample, prediction in predictor.predict(samples, threshold, logger.error):
-            drawing = plan[sample.path]
-            drawing.parent.mkdir(parents=True, exist_ok=True)
-            image = read_image(sample)
-            picture = task.draw(image, prediction, classes)
-            if explain:
-                picture = with_explanation(picture, predictor, sample, image)
-            picture.save(drawing, quality=92, comment=MARK)
-            where = {"image_id": sample.id, "file_name": sample.path.as_posix()}
-            if (label_map := task.label_map(prediction, classes)) is not None:
-                mark, path = PngInfo(), drawing.with_suffix(".png")
-                mark.add_text("Comment", MARK)
-                label_map.save(path, pnginfo=mark)
-                where["label_map"] = path.relative_to(out).as_posix()
-            done += 1
-            for entry in task.results(prediction, classes):
-                file.write(("," if entries else "") + "\n" + json.dumps(where | entry))
-                entries += 1
+        found = job.everything(photos, {path: ids[path] for path in videos})
+        for entries in tqdm(found, total=total, unit="image", leave=False, disable=None):
+            for entry in entries:
+                file.write(f"{separator}\n{json.dumps(entry)}")
+                separator = ","
         file.write("\n]\n")
-    logger.info(f"Wrote {done} drawings and {RESULTS} ({entries} entries) to {out}")
-    return len(plan) - done
+    logger.info(f"Wrote {len(plan) - job.failed} drawings and {RESULTS} to {out}")
+    return job.failed
 
 
-def _with_label_maps(samples: list[Sample], folder: Path, predictor: Predictor) -> list[Sample]:
-    if not predictor.task.marks_faults:
-        raise SageError(f"A {predictor.model.spec.task} model predicts without --labels.")
+@dataclass
+class _Job:
+    pipeline: Pipeline
+    plan: dict[Path, Path]
+    out: Path
+    explain: bool
+    failed: int = 0
+
+    def everything(self, photos: list[Sample], videos: dict[Path, int]) -> Iterator[list[dict]]:
+        """Each image's or frame's entries, once its files are written."""
+        yield from self._each(self._photo, photos)
+        for path, key in videos.items():
+            rate = length_and_rate(path)[1]
+            with handing_over(self._report), writing_video(self.plan[path], rate, MARK) as add:
+                for picture, entries in self._each(self._frame, read_frames(path)):
+                    add(np.asarray(picture))
+                    yield [{"image_id": key} | entry for entry in entries]
+
+    def _each(self, work: Callable[[Sample, Any], Any], samples: Iterable[Sample]) -> Iterator[Any]:
+        # Explaining runs the model, which stays on this thread.
+        workers = 0 if self.explain else self.pipeline.predictor.workers
+        return ahead(lambda pair: work(*pair), self.pipeline(samples, self._report), workers)
+
+    def _report(self, error: SageError) -> None:
+        logger.error(error)
+        self.failed += 1
+
+    def _photo(self, sample: Sample, prediction: Any) -> list[dict]:
+        drawing = self.plan[sample.path]
+        save_marked(self._draw(sample, prediction), drawing)
+        where = {"image_id": sample.id, "file_name": sample.path.as_posix()}
+        return self._entries(where, prediction, drawing.with_suffix(".png"))
+
+    def _frame(self, sample: Sample, prediction: Any) -> tuple[Image.Image, list[dict]]:
+        where = {"file_name": sample.path.as_posix(), "frame": sample.id}
+        label_map = self.plan[sample.path].with_suffix("") / f"{sample.id:06}.png"
+        return self._draw(sample, prediction), self._entries(where, prediction, label_map)
+
+    def _draw(self, sample: Sample, prediction: Any) -> Image.Image:
+        predictor, image = self.pipeline.predictor, read_image(sample)
+        picture = predictor.task.draw(image, prediction, predictor.model.spec.classes)
+        return with_explanation(picture, predictor, sample, image) if self.explain else picture
+
+    def _entries(self, where: dict[str, Any], prediction: Any, map_path: Path) -> list[dict]:
+        task, classes = self.pipeline.predictor.task, self.pipeline.predictor.model.spec.classes
+        if (label_map := task.label_map(prediction, classes)) is not None:
+            save_marked(label_map, map_path)
+            where["label_map"] = map_path.relative_to(self.out).as_posix()
+        return [where | entry for entry in task.results(prediction, classes)]
+
+
+def _with_label_maps(samples: list[Sample], folder: Path, pipeline: Pipeline) -> list[Sample]:
+    if not pipeline.predictor.task.marks_faults:
+        raise SageError(f"A {pipeline.predictor.model.spec.task} model predicts without --labels.")
     masks = {LABEL_ENDING.sub("", path.stem): path for path in find_images(folder)}
     if lost := [sample.path.name for sample in samples if sample.path.stem not in masks]:
         raise SageError(f"{folder} has no mask for {len(lost)} images: {some(lost)}.")
@@ -128,6 +114,6 @@ def _with_label_maps(samples: list[Sample], folder: Path, predictor: Predictor) 
 
 
 def _image_ids(paths: list[Path]) -> list[int]:
-    """Numbers as names, such as COCO's, are ids. Otherwise images are counted from 1."""
+    """Numbers as names, such as COCO's, are ids. Otherwise inputs are counted from 1."""
     numbers = [int(path.stem) for path in paths if path.stem.isdecimal()]
     return numbers if len(set(numbers)) == len(paths) else list(range(1, len(paths) + 1))

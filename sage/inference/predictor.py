@@ -1,71 +1,136 @@
-"""Runs a model over images, in batches."""
+"""Runs a model over images: in batches, in tiles where they are large, and in constant memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
-import torch
-from torch import Tensor
-from tqdm import tqdm
-
-from sage.data.batch import Batch
-from sage.data.loader import Chunk, default_workers, testing_chunks
+from sage.data.batch import Example, collate
+from sage.data.images import read_image, size_of
+from sage.data.loader import default_workers
+from sage.data.parallel import ahead
 from sage.data.sample import Sample
+from sage.data.tiles import Tile, cut_into_tiles
 from sage.device import Device
-from sage.errors import SageError
+from sage.errors import OnError, SageError, handing_over
+from sage.inference.network import Network
 from sage.models.model import Model
-from sage.ops.deformable import choose_form
 from sage.tasks import get_task
 from sage.tasks.base import Look
+
+logger = logging.getLogger(__name__)
+
+FAR_LARGER = 4
+"""Than the training images: tiles may then be what the user wants."""
+
+
+@dataclass
+class _Loaded:
+    sample: Sample
+    examples: list[Example] = field(default_factory=list)  # one a view
+    tiles: list[Tile] = field(default_factory=list)  # in their place, for a large image
+    error: SageError | None = None
 
 
 class Predictor:
     def __init__(self, model: Model, device: Device, workers: int | None = None) -> None:
-        choose_form(device.torch)
-        self.model = model.to(device.torch).eval()
-        self.device = device
-        self.task = get_task(model.spec.task)
+        self.network, self.device = Network(model, device), device
+        self.model, self.task = self.network.model, get_task(model.spec.task)
         self.workers = default_workers(device) if workers is None else workers
         pixels = 2**23 if device.asynchronous else 2**19
         self.batch = min(max(pixels // model.spec.image.size**2, 1), 32)
-
-    @torch.no_grad()
-    def network(self, batch: Batch) -> dict[str, Tensor]:
-        """The head's outputs, on the device."""
-        with self.device.autocast():
-            return self.model(batch.to(self.device.torch))
+        self._hinted = False
 
     def predict(
         self,
-        samples: Sequence[Sample],
+        samples: Iterable[Sample],
         threshold: float = 0.0,
-        on_error: Callable[[SageError], None] | None = None,
+        on_error: OnError = None,
         share: slice = slice(None),
+        tile: int | None = None,
     ) -> Iterator[tuple[Sample, Any]]:
         """Each sample with its prediction, in order.
 
         An unreadable image raises, unless there is an `on_error` to hand it to. `share` picks one
-        rank's part of the work.
+        rank's part of the work. `tile` is a side in pixels, or 0 for the training images' own.
         """
         spec = self.model.spec
-        views = partial(self.task.views, spec.image)
-        chunks = testing_chunks(samples, views, self.batch, self.device, self.workers, share)
-        total, hidden = len(range(len(samples))[share]), True if share.start else None
-        with tqdm(total=total, unit="image", leave=False, disable=hidden) as bar, closing(chunks):
-            for chunk in chunks:
-                for error in chunk.errors:
-                    if on_error is None:
-                        raise error
-                    on_error(error)
-                for (sample, _), looks in zip(chunk.samples, self._look(chunk), strict=True):
-                    yield sample, self.task.decode(looks, sample, spec.classes, threshold)
-                    bar.update()
+        # Several batches' worth, where images have several canvases to be sorted into.
+        length, side = self.batch * (4 if spec.image.test_size else 1), self.tile_side(tile)
+        # Whole runs are shared out, so that an image has the same neighbours on any ranks.
+        runs = islice(_runs(samples, length), share.start, None, share.step)
+        mine = (sample for run in runs for sample in run)
+        with closing(ahead(lambda s: self._load(s, side), mine, self.workers, length)) as loaded:
+            for run in _runs(loaded, length):
+                for item, looks in zip(run, self._look(run), strict=True):
+                    with handing_over(on_error):
+                        yield item.sample, self._finish(item, looks, threshold)
 
-    def _look(self, chunk: Chunk) -> list[list[Look]]:
-        looks = [[Look(view, {}) for view in views] for _, views in chunk.samples]
-        for batch, rows in zip(chunk.batches, chunk.rows, strict=True):
-            for name, tensor in self.network(batch).items():
-                for (sample, view), row in zip(rows, tensor, strict=True):
-                    looks[sample][view].outputs[name] = row
+    def tile_side(self, tile: int | None) -> int | None:
+        spec = self.model.spec
+        own = self.task.own_tile(spec.image)
+        if tile is None:
+            return own
+        if not self.task.takes_tiles:
+            raise SageError(f"A {spec.task} model looks at whole images, and takes no tiles.")
+        if tile and tile < 32:
+            raise SageError(f"A tile must be at least 32 px wide, not {tile}.")
+        return tile or own or spec.data.side or spec.image.size
+
+    def _load(self, sample: Sample, side: int | None) -> _Loaded:
+        try:
+            if side is not None and max(size := size_of(sample)) > side:
+                return _Loaded(sample, tiles=cut_into_tiles(size, side))  # read in its turn
+            image = read_image(sample)
+        except SageError as error:
+            return _Loaded(sample, error=error)
+        size = image.shape[1], image.shape[0]
+        if side is None:
+            self._hint_at_tiles(sample, size)
+        views = self.task.views(self.model.spec.image, sample, size)
+        return _Loaded(sample, [Example(sample, view, view.image(image)) for view in views])
+
+    def _hint_at_tiles(self, sample: Sample, size: tuple[int, int]) -> None:
+        usual = self.model.spec.data.side
+        if usual and max(size) > FAR_LARGER * usual and self.task.takes_tiles and not self._hinted:
+            self._hinted = True
+            logger.warning(
+                f"{sample.path} is {max(size)} px long, and training's images were about {usual}. "
+                "It is shrunk to fit. If it shows more ground at the same scale, use --tile."
+            )
+
+    def _look(self, run: Sequence[_Loaded]) -> list[list[Look]]:
+        looks = [[Look(example.view, {}) for example in item.examples] for item in run]
+        by_canvas = defaultdict(list)
+        for item, own in zip(run, looks, strict=True):
+            for example, look in zip(item.examples, own, strict=True):
+                by_canvas[example.view.canvas].append((example, look))
+        for pairs in (part for group in by_canvas.values() for part in _runs(group, self.batch)):
+            batch = collate([example for example, _ in pairs])
+            outputs = self.network(batch.pin_memory() if self.device.asynchronous else batch)
+            for name, tensor in outputs.items():
+                for (_, look), row in zip(pairs, tensor, strict=True):
+                    look.outputs[name] = row
         return looks
+
+    def _finish(self, item: _Loaded, looks: list[Look], threshold: float) -> Any:
+        sample, classes = item.sample, self.model.spec.classes
+        if item.error is not None:
+            raise item.error
+        if not item.tiles:
+            return self.task.decode(looks, sample, classes, threshold)
+        image = read_image(sample)
+        side = max(item.tiles[0].size)  # so that none is cut up again
+        parts = (Sample(sample.path, sample.id, pixels=image[tile.area]) for tile in item.tiles)
+        found = (prediction for _, prediction in self.predict(parts, threshold, tile=side))
+        whole = replace(sample, size=(image.shape[1], image.shape[0]))
+        return self.task.merge(zip(item.tiles, found, strict=True), whole, classes)
+
+
+def _runs(items: Iterable[Any], length: int) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while run := list(islice(remaining, length)):
+        yield run

@@ -1,6 +1,7 @@
 """Layers that the backbone and the heads share. Maps are [B, H, W, C] throughout."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -37,6 +38,18 @@ class Scheduled(nn.Module):
     def set_progress(self, progress: float) -> None:
         """`progress` is the step over the total number of steps."""
         raise NotImplementedError
+
+    def curves(self) -> dict[str, Callable[[float], float]]:
+        """Its schedules by name, as functions of the progress, for the report."""
+        return {}
+
+
+class ExactLinear(nn.Linear):
+    """Stays in float32 under autocast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x.float())
 
 
 class LayerNorm(nn.LayerNorm):

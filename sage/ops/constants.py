@@ -23,9 +23,11 @@ def constant(build: Builder) -> Builder:
 
     @wraps(build)
     def lookup(*args: Any) -> Tensor:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return build(*args)
         key = (build, *args)
+        if torch.compiler.is_exporting():  # what an eager pass has built goes into the file
+            return _pinned[key] if key in _pinned else _cache[key]
         if key in _pinned:
             return _pinned[key]
         if key not in _cache:

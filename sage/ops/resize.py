@@ -32,7 +32,7 @@ def bicubic(maps: Tensor, shape: tuple[int, int]) -> Tensor:
 def _apply(maps: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     batch, height, width, channels = maps.shape
     lines = maps.reshape(batch * height, width, channels)
-    wide = torch.bmm(columns.expand(len(lines), -1, -1), lines).view(batch, height, -1)
+    wide = torch.bmm(columns.expand(lines.shape[0], -1, -1), lines).view(batch, height, -1)
     return torch.bmm(rows.expand(batch, -1, -1), wide).view(batch, len(rows), -1, channels)
 
 

@@ -1,7 +1,7 @@
 """What the engine and the commands ask of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,17 @@ from sage.data.images import jitter_colours, read_image
 from sage.data.opening import open_dataset
 from sage.data.sample import Classes, Sample
 from sage.data.split import Dataset
+from sage.data.tiles import Tile
 from sage.data.warp import ImageSettings, View, Warp
 from sage.errors import SageError
+from sage.tasks import data_samples
 from sage.tasks.drawing import draw_targets
+
+FRAMINGS = {
+    "long": "Scale the long side to the width, and pad on the right and below.",
+    "short": "Scale the short side to the width, and cut out squares.",
+    "none": "Do not scale. Cut out squares, and pad a smaller image on the right and below.",
+}
 
 
 @dataclass
@@ -60,6 +68,14 @@ class Task(ABC):
     """Whether its predictions are `Objects`, which can be the regions of another task."""
     takes_regions = False
     """Whether it looks at boxes, which a detector may supply, rather than at whole images."""
+    takes_tiles = False
+    """Whether it can `merge`."""
+    ranks = False
+    """Whether its `outputs` have a row for each of the best queries, in no fixed order."""
+    pads = True
+    """Whether a picture may leave a part of its canvas empty."""
+    outputs: dict[str, str]
+    """What `portable` returns, in order, as an exported model's metadata describes it."""
 
     def read(
         self, root: Path, classes: Classes | None = None, settings: DataSettings | None = None
@@ -111,6 +127,14 @@ class Task(ABC):
     ) -> Any:
         """The prediction on the original image, from a look for each of its `views`."""
 
+    def own_tile(self, settings: ImageSettings) -> int | None:
+        """The side of the tiles that larger images are predicted in, unless the user names one."""
+        return None
+
+    def merge(self, parts: Iterable[tuple[Tile, Any]], sample: Sample, classes: Classes) -> Any:
+        """The prediction for a sample, whose size is known, from those for its tiles."""
+        raise NotImplementedError
+
     def truth(self, sample: Sample, classes: Classes) -> Any:
         """The sample's labels in the form of a prediction, so that `draw` can show them."""
         objects = sample.objects
@@ -136,6 +160,18 @@ class Task(ABC):
     @abstractmethod
     def results(self, prediction: Any, classes: Classes) -> list[dict[str, Any]]:
         """One image's entries in `predictions.json`."""
+
+    def data_sample(self, prediction: Any, classes: Classes, size: tuple[int, int]) -> Any:
+        """The prediction as the Python API returns it."""
+        return data_samples.of_objects(prediction, classes, size)
+
+    def portable(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """From the head's outputs for a batch, those that an exported model gives."""
+        return outputs
+
+    def framing(self, settings: ImageSettings) -> str:
+        """How `views` puts an image on the canvas, in words."""
+        return FRAMINGS[settings.fit]
 
     def label_map(self, prediction: Any, classes: Classes) -> Image.Image | None:
         """The prediction as a PNG in the labels' own format, for the tasks that have one."""

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from mmengine.structures import BaseDataElement
 from PIL import Image
 
 from sage.data.batch import Example
@@ -23,6 +25,7 @@ class ClassifyTask(Task):
     head_settings = {}
     headline = ("top1", "top5")
     fits = ("long", "short")
+    outputs = {"chances": "[batch, classes]"}
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_classes(root, train, val, size)
@@ -51,6 +54,18 @@ class ClassifyTask(Task):
     def truth(self, sample: Sample, classes: Classes) -> Ranking:
         assert sample.label is not None
         return [(sample.label, 1.0)]
+
+    def data_sample(self, prediction: Ranking, classes: Classes, size: tuple[int, int]) -> Any:
+        labels, scores = zip(*prediction, strict=True)
+        return BaseDataElement(
+            pred_label=torch.tensor(labels[:1]),
+            top_labels=torch.tensor(labels),
+            top_scores=torch.tensor(scores),
+            label_names=[classes.names[label] for label in labels],
+        )
+
+    def framing(self, settings: ImageSettings) -> str:
+        return super().framing(settings).replace("squares", "the central square")
 
     def results(self, prediction: Ranking, classes: Classes) -> list[dict[str, Any]]:
         return [

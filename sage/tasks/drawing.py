@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 import cv2
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -34,15 +33,14 @@ def draw_objects(image: np.ndarray, objects: Objects, classes: Classes) -> Image
     keys = objects.labels if objects.masks is None else np.arange(len(objects))
     for row in reversed(range(len(objects))):
         if objects.masks is not None and objects.masks[row] is not None:
-            _tint(canvas, masks.decode(objects.masks[row], size), zoom, colour(keys[row]))
+            _tint(canvas, masks.to_window(objects.masks[row], size), zoom, colour(keys[row]))
 
-    pen = _Pen(canvas)
+    outlines = objects.outlines() * zoom
+    # In a large scene of small objects, captions that suit the picture would hide them.
+    pen = _Pen(canvas, 16 * np.median(np.ptp(outlines, axis=1)) if len(objects) else np.inf)
     for row in reversed(range(len(objects))):
-        left, top, right, bottom = objects.boxes[row] * zoom
-        corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
-        pen.outline(
-            corners if objects.corners is None else objects.corners[row] * zoom, colour(keys[row])
-        )
+        left, top = objects.boxes[row, :2] * zoom
+        pen.outline(outlines[row], colour(keys[row]))
         if objects.keypoints is not None:
             pen.pose(objects.keypoints[row] * [zoom, zoom, 1] + [zoom / 2, zoom / 2, 0], classes)
         text = classes.names[objects.labels[row]]
@@ -68,9 +66,11 @@ def draw_targets(image: np.ndarray, rows: dict[str, np.ndarray], classes: Classe
 def draw_regions(image: np.ndarray, regions: np.ndarray, names: Sequence[str]) -> Image.Image:
     """`regions` is [H, W] of positions in `names`, or -1 for none."""
     canvas, zoom = _enlarged(image)
-    regions = regions.repeat(zoom, 0).repeat(zoom, 1)
+    regions = regions if zoom == 1 else regions.repeat(zoom, 0).repeat(zoom, 1)
     shades = np.array([*map(colour, range(len(names))), (0, 0, 0)], np.uint8)
-    pen = _Pen(canvas // 2 + (shades // 2)[regions])
+    for rows in _strips(canvas):
+        canvas[rows] = canvas[rows] // 2 + (shades // 2).take(regions[rows], 0)
+    pen = _Pen(canvas)
     step = max(max(regions.shape) // 256, 1)
     coarse = np.pad(regions[::step, ::step], 1, constant_values=-1)
     for region in np.unique(coarse)[1:]:
@@ -90,9 +90,11 @@ def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
 
 
 def draw_heat(image: np.ndarray, heat: np.ndarray, title: str = "") -> Image.Image:
-    """`heat` is [H, W], from 0 to 1."""
-    shades = cv2.applyColorMap((heat.clip(0, 1) * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)
-    return draw_captions(image // 2 + shades[..., ::-1] // 2, [title] if title else [])
+    """`heat` is [H, W] uint8."""
+    shades = cv2.cvtColor(cv2.applyColorMap(heat, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
+    return draw_captions(
+        cv2.addWeighted(image, 0.5, shades, 0.5, 0, shades), [title] if title else []
+    )
 
 
 def side_by_side(panels: Sequence[Image.Image]) -> Image.Image:
@@ -106,19 +108,25 @@ def _enlarged(image: np.ndarray) -> tuple[np.ndarray, int]:
     return cv2.resize(image, None, fx=zoom, fy=zoom), zoom
 
 
-def _tint(canvas: np.ndarray, mask: np.ndarray, zoom: int, shade: Colour) -> None:
-    x, y, width, height = cv2.boundingRect(mask)
-    inside = mask[y : y + height, x : x + width].repeat(zoom, 0).repeat(zoom, 1) > 0
-    window = canvas[y * zoom : (y + height) * zoom, x * zoom : (x + width) * zoom]
-    window[inside] = window[inside] // 2 + np.array(shade, np.uint8) // 2
+def _strips(canvas: np.ndarray) -> list[slice]:
+    step = 2**22 // canvas.shape[1] + 1
+    return [slice(start, start + step) for start in range(0, len(canvas), step)]
+
+
+def _tint(canvas: np.ndarray, mask: tuple[np.ndarray, int, int], zoom: int, shade: Colour) -> None:
+    (inside, x, y), half = mask, np.column_stack([np.eye(3), shade]) / 2
+    if inside.size:
+        inside = inside.repeat(zoom, 0).repeat(zoom, 1)
+        window = canvas[y * zoom :, x * zoom :][: inside.shape[0], : inside.shape[1]]
+        cv2.copyTo(cv2.transform(window, half), np.ascontiguousarray(inside).view(np.uint8), window)
 
 
 class _Pen:
     """Draws at a weight that suits the picture's size."""
 
-    def __init__(self, canvas: np.ndarray) -> None:
+    def __init__(self, canvas: np.ndarray, widest: float = np.inf) -> None:
         self.picture = Image.fromarray(canvas)
-        self.draw, unit = ImageDraw.Draw(self.picture), max(self.picture.size) / 640
+        self.draw, unit = ImageDraw.Draw(self.picture), min(max(self.picture.size), widest) / 640
         self.width, self.font = max(round(2 * unit), 2), _font(max(round(13 * unit), 11))
         self.line_height = sum(self.font.getmetrics()) + 1
 
@@ -143,5 +151,6 @@ class _Pen:
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    # Pillow's own font has Latin letters only.
+    import matplotlib  # for its font: Pillow's own has Latin letters only
+
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from sage.data.batch import Example
-from sage.data.crop import Crop
+from sage.data.crop import MARGIN, Crop
 from sage.data.formats import coco_keypoints, coco_results
 from sage.data.formats.layout import DataSettings
 from sage.data.formats.skeletons import mirrored
@@ -30,7 +30,8 @@ class KeypointTask(Task):
     head_type = "keypoint"
     head_settings = {}
     headline = ("keypoint_ap", "keypoint_ap50")
-    takes_regions = True
+    takes_regions, pads = True, False
+    outputs = {"keypoints": "[batch, K, 3]: x and y in fractions of the crop, and a score"}
 
     def arranged(self, dataset: Dataset) -> Dataset:
         if (split := dataset.splits.get("train")) is not None:
@@ -103,6 +104,11 @@ class KeypointTask(Task):
         file = coco_keypoints.KeypointFile(truth)
         samples, classes, found, _ = coco_results.read_results(predictions, file)
         return self.score(samples, found, classes)
+
+    def framing(self, settings: ImageSettings) -> str:
+        return (
+            f"Crop around the centre of an object's box, so that {MARGIN} times the box just fits."
+        )
 
     def results(self, prediction: Objects, classes: Classes) -> list[dict[str, Any]]:
         return coco_results.to_results(prediction, classes)

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from sage.data import masks
 from sage.data.warp import MASK_STRIDE, Warp
 from sage.ops.resize import interpolation
 
 PIXELS_AT_ONCE = 1 << 25
 
 
-def picture_logits(masks: Tensor, warp: Warp) -> Tensor:
+def picture_logits(logits: Tensor, warp: Warp) -> Tensor:
     """[N, H/4, W/4] mask logits without the padding, in float32."""
     width, height = (-(-length // MASK_STRIDE) for length in warp.extent)
-    return masks[:, :height, :width].float()
+    return logits[:, :height, :width].float()
 
 
 def stretch(warp: Warp, stride: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -33,6 +35,41 @@ def strips(maps: Tensor, warp: Warp, stride: int) -> Iterator[Tensor]:
     lines = maps.permute(1, 2, 0).flatten(1)
     for part in rows.split(max(PIXELS_AT_ONCE // (len(maps) * len(columns)), 1)):
         yield columns @ (part @ lines).unflatten(1, (-1, len(maps)))
+
+
+def encode_masks(logits: Tensor, warp: Warp) -> list[dict]:
+    """Run-length encode [N, H/4, W/4] logits at the original image's size.
+
+    Only the window that holds a mask is enlarged, and only its edges leave the device.
+    """
+    if not len(logits):
+        return []
+    logits, (width, height) = picture_logits(logits, warp), warp.source
+    columns, rows = stretch(warp, MASK_STRIDE, logits.device)
+    # The columns and rows of the original that a positive cell reaches.
+    across, down = (
+        ((logits.amax(axis) > 0).float() @ weights.T > 0).cpu().numpy()
+        for axis, weights in ((1, columns), (2, rows))
+    )
+    # An accelerator would rather take many masks at once than a small window of each.
+    step = 1 if logits.is_cpu else max(PIXELS_AT_ONCE // (width * height), 1)
+    encoded = []
+    for part in (slice(start, start + step) for start in range(0, len(logits), step)):
+        xs, ys = _span(across[part]), _span(down[part])
+        inside = columns[xs] @ logits[part].mT @ rows[ys].T > 0
+        padded = F.pad(inside.to(torch.uint8), (1, 1))
+        found = (padded[..., 1:] != padded[..., :-1]).flatten().nonzero().cpu().numpy()[:, 0]
+        mask, x, y = np.unravel_index(found, (*inside.shape[:2], inside.shape[2] + 1))
+        edges = (x + xs.start) * height + y + ys.start
+        parts = np.split(edges, mask.searchsorted(np.arange(1, len(inside))))
+        encoded += [masks.from_edges(own, warp.source) for own in parts]
+    return encoded
+
+
+def _span(reached: np.ndarray) -> slice:
+    """From the first to the last place that any of [N, length] has; never empty."""
+    places = np.flatnonzero(reached.any(0))
+    return slice(int(places[0]), int(places[-1]) + 1) if len(places) else slice(0, 1)
 
 
 def to_host(parts: list[Tensor]) -> np.ndarray:

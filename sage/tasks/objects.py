@@ -1,36 +1,70 @@
 """Detection and instance segmentation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
-from sage.data import masks
 from sage.data.formats import coco, coco_results
 from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_instances
 from sage.data.sample import Classes, Objects, Sample, mask_column
 from sage.data.targets import object_targets
-from sage.data.warp import MASK_STRIDE, Warp
+from sage.data.tiles import Tile
+from sage.data.warp import ImageSettings, Warp
 from sage.errors import SageError
 from sage.metrics.coco import coco_metrics
 from sage.ops.boxes import cxcywh_to_xyxy
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_objects
-from sage.tasks.maps import PIXELS_AT_ONCE, picture_logits, stretch
+from sage.tasks.maps import encode_masks
+from sage.tasks.merging import merge_objects
+
+RANKED = {
+    "scores": "[batch, N], from 0 to 1, in no order",
+    "labels": "[batch, N]: positions in class_names",
+}
 
 
-class ObjectTask(Task):
-    finds_boxes = True
+class FindingTask(Task):
+    """What the tasks whose prediction is a detector's `Objects` share."""
 
+    finds_boxes = takes_tiles = ranks = True
+    fits = ("long", "none")
+
+    def own_tile(self, settings: ImageSettings) -> int | None:
+        return settings.size if settings.fit == "none" else None
+
+    def merge(
+        self, parts: Iterable[tuple[Tile, Objects]], sample: Sample, classes: Classes
+    ) -> Objects:
+        assert sample.size is not None
+        return merge_objects(parts, sample.size)
+
+    def results(self, prediction: Objects, classes: Classes) -> list[dict[str, Any]]:
+        return coco_results.to_results(prediction, classes)
+
+    def draw(self, image: np.ndarray, prediction: Objects, classes: Classes) -> Image.Image:
+        return draw_objects(image, prediction, classes)
+
+
+class ObjectTask(FindingTask):
     def __init__(self, masks: bool) -> None:
         self.masks = masks
         self.head_settings = {"masks": masks}
         self.kinds = ("mask", "box") if masks else ("box",)
         self.headline = tuple(f"{kind}_{name}" for kind in self.kinds for name in ("ap", "ap50"))
+        self.outputs = RANKED | {
+            "boxes": "[batch, N, 4]: x1, y1, x2, y2 in fractions of the canvas"
+        }
+        if masks:
+            self.outputs["masks"] = (
+                "[batch, N, height/4, width/4]: enlarge, then take those over 0.5"
+            )
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_instances(root, train, val, size, crowded)
@@ -43,18 +77,21 @@ class ObjectTask(Task):
         self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
     ) -> Objects:
         warp, outputs = looks[0].view, looks[0].outputs
-        box_scores = scores = outputs["scores"]
+        # One read of the device for all that is small.
+        columns = [
+            outputs.get("mask_scores", outputs["scores"]),
+            outputs["scores"],
+            outputs["labels"],
+        ]
+        table = torch.column_stack([*columns, cxcywh_to_xyxy(outputs["boxes"])]).cpu().numpy()
+        rows = np.flatnonzero((table[:, 0] >= threshold) & (table[:, 1] > 0))
+        rows = rows[np.argsort(-table[rows, 0], kind="stable")]
+        boxes = warp.boxes_back(table[rows, 3:] * np.tile(warp.canvas, 2))
+        found = Objects(boxes, table[rows, 2].astype(np.int64), scores=table[rows, 0])
         if self.masks:
-            logits = picture_logits(outputs["masks"], warp)
-            scores = box_scores * _mask_quality(logits)
-        keep = (scores >= threshold) & (box_scores > 0)
-        boxes = cxcywh_to_xyxy(outputs["boxes"][keep]).cpu().numpy() * np.tile(warp.canvas, 2)
-        found = Objects(warp.boxes_back(boxes), outputs["labels"][keep].cpu().numpy())
-        found.scores = scores[keep].cpu().numpy()
-        if self.masks:
-            found.box_scores = box_scores[keep].cpu().numpy()
-            found.masks = mask_column(_encode_masks(logits[keep], warp))
-        return found[np.argsort(-found.scores, kind="stable")]
+            found.box_scores = table[rows, 1]
+            found.masks = mask_column(encode_masks(outputs["masks"][rows.tolist()], warp))
+        return found
 
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
@@ -74,11 +111,11 @@ class ObjectTask(Task):
             raise SageError(f"{truth} has no {kinds[0]} labels to score against.")
         return metrics
 
-    def results(self, prediction: Objects, classes: Classes) -> list[dict[str, Any]]:
-        return coco_results.to_results(prediction, classes)
-
-    def draw(self, image: np.ndarray, prediction: Objects, classes: Classes) -> Image.Image:
-        return draw_objects(image, prediction, classes)
+    def portable(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        outputs = outputs | {"boxes": cxcywh_to_xyxy(outputs["boxes"])}
+        if self.masks:
+            outputs |= {"scores": outputs["mask_scores"], "masks": outputs["masks"].sigmoid()}
+        return outputs
 
 
 def _score(
@@ -86,20 +123,3 @@ def _score(
 ) -> dict[str, float]:
     scored = (coco_metrics(samples, found, classes, kind) for kind in kinds)
     return {name: value for metrics in scored for name, value in metrics.items()}
-
-
-def _mask_quality(logits: Tensor) -> Tensor:
-    """The mean probability inside each of [N, H, W] masks."""
-    inside = logits > 0
-    return (logits.sigmoid() * inside).sum((1, 2)) / inside.sum((1, 2)).clamp(min=1)
-
-
-def _encode_masks(logits: Tensor, warp: Warp) -> list[dict]:
-    """Enlarge the picture's logits straight to the original image, a few masks at a time."""
-    columns, rows = stretch(warp, MASK_STRIDE, logits.device)
-    encoded = []
-    step = max(PIXELS_AT_ONCE // (len(rows) * len(columns)), 1)
-    for start in range(0, len(logits), step):
-        transposed = (logits[start : start + step] @ columns.T).mT @ rows.T
-        encoded += masks.encode((transposed > 0).cpu().numpy())
-    return encoded

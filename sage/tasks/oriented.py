@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from torch import Tensor
 
-from sage.data.formats import coco_results, rotated_results
+from sage.data.formats import rotated_results
 from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_rotated
 from sage.data.sample import Classes, Objects, Sample
@@ -15,14 +15,14 @@ from sage.data.targets import rotated_targets
 from sage.data.warp import ImageSettings, Warp
 from sage.metrics.rotated import rotated_metrics
 from sage.ops.rotated import corners
-from sage.tasks.base import Look, Task
-from sage.tasks.drawing import draw_objects
+from sage.tasks.base import Look
+from sage.tasks.objects import RANKED, FindingTask
 
 
-class OrientedTask(Task):
+class OrientedTask(FindingTask):
     head_settings = {"masks": False, "rotated": True}
     headline = ("rotated_ap50", "rotated_ap75")
-    finds_boxes = True
+    outputs = RANKED | {"polygons": "[batch, N, 4, 2]: corners, in fractions of the canvas"}
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_rotated(root, train, val, size, crowded)
@@ -42,7 +42,8 @@ class OrientedTask(Task):
         points = warp.points_back(corners(outputs["boxes"]).numpy() * warp.canvas)
         found = Objects.from_corners(points, outputs["labels"].numpy())
         found.scores = outputs["scores"].numpy()
-        return found[(found.scores >= threshold) & (found.scores > 0)]
+        found = found[np.argsort(-found.scores, kind="stable")]
+        return found[(found.scores >= threshold) & (found.scores > 0)]  # type: ignore[operator]
 
     def score(
         self, samples: Sequence[Sample], found: Mapping[int | str, Any], classes: Classes
@@ -57,8 +58,5 @@ class OrientedTask(Task):
             samples, rotated_results.read_results(predictions, samples, classes), classes
         )
 
-    def results(self, prediction: Objects, classes: Classes) -> list[dict[str, Any]]:
-        return coco_results.to_results(prediction, classes)
-
-    def draw(self, image: np.ndarray, prediction: Objects, classes: Classes) -> Image.Image:
-        return draw_objects(image, prediction, classes)
+    def portable(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return outputs | {"polygons": corners(outputs["boxes"])}

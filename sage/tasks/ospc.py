@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sage.data.generated import write_boards
 from sage.data.sample import Classes, Objects, Sample
+from sage.data.tiles import Tile
 from sage.data.warp import MASK_STRIDE, Warp
 from sage.metrics.coco import xywh
 from sage.metrics.connectivity import connections, connectivity_metrics, tally
@@ -67,9 +68,11 @@ class OspcTask(SemanticTask):
     def decode(
         self, looks: Sequence[Look], sample: Sample, classes: Classes, threshold: float
     ) -> Any:
-        bare = sample.label_map is None and sample.objects is None
-        labelled = None if bare else read_positions(sample, classes)
-        return Traces(super().decode(looks, sample, classes, threshold), labelled)
+        return _traces(super().decode(looks, sample, classes, threshold), sample, classes)
+
+    def merge(self, parts: Iterable[tuple[Tile, Any]], sample: Sample, classes: Classes) -> Any:
+        merged = super().merge(((tile, found.map) for tile, found in parts), sample, classes)
+        return _traces(merged, sample, classes)
 
     def truth(self, sample: Sample, classes: Classes) -> Traces:
         return Traces(read_positions(sample, classes).clip(min=0))
@@ -89,10 +92,24 @@ class OspcTask(SemanticTask):
         marked = [{"fault": FAULTS.names[kind], "bbox": box} for kind, box in faults]
         return super().results(prediction.map, classes) + marked
 
+    def data_sample(self, prediction: Any, classes: Classes, size: tuple[int, int]) -> Any:
+        return super().data_sample(prediction.map, classes, size)
+
+    def portable(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"scores": outputs["logits"]}
+
     def label_map(self, prediction: Any, classes: Classes) -> Image.Image:
         return super().label_map(prediction.map, classes)
 
     def draw(self, image: np.ndarray, prediction: Any, classes: Classes) -> Image.Image:
-        tinted = np.asarray(draw_regions(image, prediction.map - 1, classes.names[1:]))
+        picture = draw_regions(image, prediction.map - 1, classes.names[1:])
+        if not len(prediction.faults):
+            return picture
+        tinted = np.asarray(picture)
         boxes = (prediction.faults.boxes + np.array([-2, -2, 2, 2])) * (len(tinted) // len(image))
         return draw_objects(tinted, Objects(boxes, prediction.faults.labels), FAULTS)
+
+
+def _traces(guess: np.ndarray, sample: Sample, classes: Classes) -> Traces:
+    bare = sample.label_map is None and sample.objects is None
+    return Traces(guess, None if bare else read_positions(sample, classes))

@@ -18,6 +18,7 @@ from sage.data.targets import segment_targets
 from sage.data.warp import MASK_STRIDE, Warp
 from sage.metrics.panoptic import panoptic_metrics, tally
 from sage.tasks.base import Look, Task
+from sage.tasks.data_samples import pixel_data
 from sage.tasks.drawing import draw_regions
 from sage.tasks.maps import picture_logits, strips, to_host
 
@@ -36,6 +37,12 @@ class Segments:
 class PanopticTask(Task):
     head_settings = {"masks": True, "per_query": True}
     headline = ("pq",)
+    ranks = True
+    outputs = {
+        "chances": "[batch, queries, classes]",
+        "masks": "[batch, queries, height/4, width/4], from 0 to 1. A pixel goes to the query "
+        f"whose mask times its best chance is highest, of those with a chance over {LEAST_CHANCE}.",
+    }
 
     def generate(self, root: Path, train: int, val: int, size: int, crowded: bool = False) -> None:
         write_panoptic(root, train, val, size, crowded)
@@ -95,6 +102,22 @@ class PanopticTask(Task):
             }
             for row, label in enumerate(prediction.labels)
         ]
+
+    def data_sample(self, prediction: Segments, classes: Classes, size: tuple[int, int]) -> Any:
+        """As MMDetection has it: a class, plus an instance's number times its offset."""
+        from mmdet.structures import DetDataSample
+
+        offset = max(1000, len(classes) + 1)
+        numbers = np.arange(1, len(prediction.labels) + 1) * ~np.isin(
+            prediction.labels, classes.stuff
+        )
+        values = np.append(prediction.labels + offset * numbers, len(classes))[prediction.map]
+        return DetDataSample(
+            pred_panoptic_seg=pixel_data(sem_seg=values), metainfo={"offset": offset}
+        )
+
+    def portable(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return outputs | {"masks": outputs["masks"].sigmoid()}
 
     def label_map(self, prediction: Segments, classes: Classes) -> Image.Image:
         return coco_panoptic.segments_image(prediction.map + 1)

@@ -1,6 +1,6 @@
 """Salient and camouflaged objects. A prediction is an [H, W] uint8 map: 255 times the chance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,15 @@ from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_salient
 from sage.data.images import read_image
 from sage.data.sample import Classes, Sample
+from sage.data.tiles import Tile
 from sage.data.warp import ImageSettings
 from sage.metrics.saliency import Scores, saliency_metrics, score_image
 from sage.metrics.saliency_files import score_folders
 from sage.ops.resize import interpolation
+from sage.tasks import data_samples
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_heat
+from sage.tasks.merging import merge_maps
 
 HEADLINES = {
     "pdfnet": ("s_measure", "weighted_f", "mae"),
@@ -33,6 +36,8 @@ class SalientTask(Task):
 
     head_settings = {}
     backbones = ("sage", "swin", "vit")
+    takes_tiles, pads = True, False
+    outputs = {"chances": "[batch, height, width]: that a pixel is the object's"}
 
     def __init__(self, head_type: str) -> None:
         self.head_type, self.headline = head_type, HEADLINES[head_type]
@@ -87,11 +92,24 @@ class SalientTask(Task):
     def results(self, prediction: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
         return [{"category_name": classes.names[0], "area": int((prediction > 127).sum())}]
 
+    def merge(self, parts: Iterable[tuple[Tile, Any]], sample: Sample, classes: Classes) -> Any:
+        assert sample.size is not None
+        return merge_maps(parts, sample.size)
+
+    def data_sample(self, prediction: np.ndarray, classes: Classes, size: tuple[int, int]) -> Any:
+        result = data_samples.of_label_map(prediction > 127)
+        result.pred_saliency = data_samples.pixel_data(data=prediction / np.float32(255))
+        result.set_metainfo({"classes": ("background", *classes.names)})
+        return result
+
+    def framing(self, settings: ImageSettings) -> str:
+        return "Stretch the image to the width and the height."
+
     def label_map(self, prediction: np.ndarray, classes: Classes) -> Image.Image:
         return Image.fromarray(prediction)
 
     def draw(self, image: np.ndarray, prediction: np.ndarray, classes: Classes) -> Image.Image:
-        return draw_heat(image, prediction / 255)
+        return draw_heat(image, prediction)
 
     def draw_example(self, example: Example, classes: Classes) -> Image.Image:
         return self.draw(example.image, example.targets["mask"], classes)

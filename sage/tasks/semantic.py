@@ -19,21 +19,28 @@ from sage.data.generated import write_semantic
 from sage.data.parallel import in_parallel
 from sage.data.sample import Classes, Sample
 from sage.data.targets import segment_targets
+from sage.data.tiles import Tile
 from sage.data.warp import MASK_STRIDE, ImageSettings, Warp
 from sage.errors import SageError
 from sage.metrics.pixels import confusion, pixel_metrics
 from sage.ops import resize
+from sage.tasks import data_samples
 from sage.tasks.base import Look, Task
 from sage.tasks.drawing import draw_regions
 from sage.tasks.maps import picture_logits, strips, to_host
+from sage.tasks.merging import merge_maps
 
 logger = logging.getLogger(__name__)
+
+LARGEST_WHOLE = 2048
 
 
 class SemanticTask(Task):
     head_settings = {"masks": True, "softmax": True, "per_query": True}
     headline = ("miou", "pixel_accuracy")
     fits = ("long", "short", "none")
+    takes_tiles = True
+    outputs = {"scores": "[batch, classes, h, w] over the canvas: enlarge, then take the highest"}
     stride = MASK_STRIDE // 2
     """Of `class_scores`. Masks are enlarged this far before their sigmoid, to keep thin things."""
 
@@ -63,10 +70,18 @@ class SemanticTask(Task):
         return to_host([strip.argmax(-1) for strip in strips(mean, warp, self.stride)])
 
     def class_scores(self, look: Look) -> Tensor:
-        """[classes, h, w] at `stride`: each query's mask, weighted by its chance of each class."""
-        logits = picture_logits(look.outputs["masks"], look.view).permute(1, 2, 0)[None]
-        cover = resize.bilinear(logits, (2 * logits.shape[1], 2 * logits.shape[2]))[0].sigmoid()
-        return (cover @ look.outputs["chances"]).permute(2, 0, 1)
+        """[classes, h, w] at `stride`."""
+        logits = picture_logits(look.outputs["masks"], look.view)
+        return _weighted_masks(logits[None], look.outputs["chances"][None])[0]
+
+    def own_tile(self, settings: ImageSettings) -> int | None:
+        """Windows are averaged, but all at once. So a large image goes a tile of them at a time."""
+        return max(LARGEST_WHOLE, settings.size) if settings.fit == "none" else None
+
+    def merge(self, parts: Iterable[tuple[Tile, Any]], sample: Sample, classes: Classes) -> Any:
+        assert sample.size is not None
+        kind = np.min_scalar_type(-len(classes))
+        return merge_maps(((tile, values.astype(kind)) for tile, values in parts), sample.size)
 
     def truth(self, sample: Sample, classes: Classes) -> Any:
         return read_positions(sample, classes)
@@ -117,9 +132,15 @@ class SemanticTask(Task):
     def results(self, prediction: np.ndarray, classes: Classes) -> list[dict[str, Any]]:
         return [
             {"category_id": classes.ids[label], "category_name": classes.names[label], "area": area}
-            for label, area in enumerate(np.bincount(prediction.ravel()).tolist())
+            for label, area in enumerate(_areas(prediction, len(classes)))
             if area
         ]
+
+    def data_sample(self, prediction: Any, classes: Classes, size: tuple[int, int]) -> Any:
+        return data_samples.of_label_map(prediction)
+
+    def portable(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"scores": _weighted_masks(outputs["masks"], outputs["chances"])}
 
     def label_map(self, prediction: np.ndarray, classes: Classes) -> Image.Image:
         return label_maps.to_image(np.array(classes.ids), prediction)
@@ -130,6 +151,19 @@ class SemanticTask(Task):
     def draw_example(self, example: Example, classes: Classes) -> Image.Image:
         regions = on_canvas(example.sample, classes, example.view)  # type: ignore[arg-type]
         return draw_regions(example.image, regions, classes.names)
+
+
+def _weighted_masks(logits: Tensor, chances: Tensor) -> Tensor:
+    """[B, classes, 2h, 2w]: each of [B, Q, h, w] masks, weighted by its chance of each class."""
+    maps = logits.permute(0, 2, 3, 1)
+    cover = resize.bilinear(maps, (2 * maps.shape[1], 2 * maps.shape[2])).sigmoid()
+    return (chances.mT @ cover.flatten(1, 2).mT).unflatten(-1, cover.shape[1:3])
+
+
+def _areas(positions: np.ndarray, count: int) -> list[int]:
+    """By strips, since counting widens every value to 64 bits."""
+    parts = np.array_split(positions, positions.size // 2**22 + 1)
+    return np.sum([np.bincount(part.ravel(), minlength=count) for part in parts], 0).tolist()
 
 
 def on_canvas(sample: Sample, classes: Classes, warp: Warp) -> np.ndarray:

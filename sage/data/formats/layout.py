@@ -41,6 +41,8 @@ class DataSettings(Settings):
     """Filled in by the run, so that it is not resumed on other data."""
     held_out: tuple[int, ...] = ()
     """In a model file: checksums of the images held out for want of a validation split."""
+    side: int | None = None
+    """In a model file: the training images' median long side, in pixels."""
 
     def use_of(self, split: str) -> str | None:
         """What one of the folder's splits is for: "train", "val" or nothing."""

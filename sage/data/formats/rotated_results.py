@@ -9,7 +9,6 @@ import numpy as np
 from sage.data.formats import DOTA, ROTATED_VOC, dota, voc
 from sage.data.formats.layout import DataSettings, Layout, classes_named, label_of, warn_of_unknown
 from sage.data.formats.shapes import MALFORMED, explain, to_objects
-from sage.data.needs import with_upright
 from sage.data.opening import open_dataset
 from sage.data.sample import Classes, Objects, Sample
 from sage.errors import SageError
@@ -33,7 +32,7 @@ def read_truth(folder: Path, settings: DataSettings) -> tuple[Sequence[Sample], 
 
 def _rotated(shapes: list, classes: Classes) -> Objects:
     objects = to_objects(shapes, classes)
-    objects.corners = with_upright(objects)
+    objects.corners = objects.outlines()
     return objects
 
 

@@ -112,13 +112,13 @@ class SageBackbone(Backbone):
         """For each extractor, [B] factors for its feed-forward branch."""
         count, rate = len(self.extractors), self.settings.drop_path
         if not self.training:
-            return [images.new_ones(len(images))] * count
+            return [images.new_ones(images.shape[0])] * count
         noise = noise or Noise.fresh(len(images), count, images.device)
         return list(noise.keep(rate, count).unbind(1))
 
     def _saliency(self, tokens: Tensor, grid: tuple[int, int], extents: Tensor | None) -> Tensor:
         if not self.settings.saliency:
-            return tokens.new_full((len(tokens), *grid, 1), 0.5)
+            return tokens.new_full((tokens.shape[0], *grid, 1), 0.5)
         picture = picture_cells(tokens.new_ones(1, 2) if extents is None else extents, grid)
         return cls_saliency(tokens[:, 0], self._patch_map(tokens, grid), picture)
 

@@ -1,6 +1,7 @@
 """How strongly the enhancements act over a run: they rise, hold, and fall to nothing."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -58,6 +59,9 @@ class Annealing(Scheduled):
         self.strength.fill_(strength)
         self.falling.fill_(self.settings.falls(progress))
         self.is_zero = strength == 0
+
+    def curves(self) -> dict[str, Callable[[float], float]]:
+        return {"annealing strength": self.settings.strength}
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)

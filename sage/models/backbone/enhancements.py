@@ -132,5 +132,5 @@ class LayerAggregation(nn.Module):
         # 4 x 8 result summed over millions of terms, which leaves most of a GPU idle.
         images, height, width, _ = layers[0].shape
         rows = torch.stack(layers, 2).flatten(3).flatten(0, 1)
-        mixed = torch.bmm(logits.softmax(-1).expand(len(rows), -1, -1), rows)
+        mixed = torch.bmm(logits.softmax(-1).expand(rows.shape[0], -1, -1), rows)
         return mixed.view(images, height, SCALES, width, -1).movedim(2, 0)

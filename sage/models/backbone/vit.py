@@ -73,7 +73,9 @@ class Vit(nn.Module):
             patches = patches + table.flatten(1, 2)
         for block in self.blocks:
             block.block.attn.fused_attn = not plain_attention_is_faster(patches)
-        return torch.cat([prefix.expand(len(images), -1, -1), patches.to(prefix.dtype)], 1), rope
+        return torch.cat(
+            [prefix.expand(images.shape[0], -1, -1), patches.to(prefix.dtype)], 1
+        ), rope
 
     def embed_quadrants(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """As `embed`, for each image's four quadrants enlarged to its size: [4B, tokens, C]."""

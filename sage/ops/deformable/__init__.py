@@ -1,7 +1,8 @@
 """Multi-scale deformable attention, in the fastest form that each device has."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import torch
@@ -46,6 +47,16 @@ def choose_form(device: torch.device) -> None:
         logger.warning(f"Deformable attention runs unfused, which is slower: {first_line(error)}")
         attend = plain.attend
     _chosen[device.type] = attend
+
+
+@contextmanager
+def plain_form(kind: str) -> Iterator[None]:
+    """Inside the block, this kind of device uses standard operators only."""
+    chosen, _chosen[kind] = _chosen[kind], plain.attend
+    try:
+        yield
+    finally:
+        _chosen[kind] = chosen
 
 
 def fast_form(device: torch.device) -> Attend:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from sage.data.batch import Batch
 from sage.data.sample import Classes
-from sage.errors import SageError, first_line
 from sage.models.backbone import Backbone, Features
 from sage.models.heads.base import Head
 from sage.models.heads.ospc.losses import DynamicFocal, connectivity_loss, find_faults
@@ -113,10 +112,6 @@ def _uper_head() -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             from mmseg.models.decode_heads import UPerHead
-    except ImportError as error:
-        raise SageError(
-            f"This head needs MMSegmentation ({first_line(error)}). Install the 'ospc' extra."
-        ) from None
     finally:
         logging.disable(logging.NOTSET)
     return UPerHead

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sage.models.heads.query.classification import Sigmoid, Softmax
 from sage.models.heads.query.geometry import encode, move
 from sage.models.heads.query.settings import QuerySettings
-from sage.models.layers import Block, DeformableAttention, LayerNorm, mlp, zeroed
+from sage.models.layers import Block, DeformableAttention, ExactLinear, LayerNorm, mlp, zeroed
 from sage.ops.grids import Shapes
 
 _PRIOR_PROBABILITY = 0.01
@@ -31,7 +31,7 @@ class Readout(nn.Module):
         width = settings.width
         self.norm = LayerNorm(width)
         self.scoring = Softmax() if settings.softmax else Sigmoid()
-        self.classes = nn.Linear(width, classes + settings.softmax)
+        self.classes = ExactLinear(width, classes + settings.softmax)
         if not settings.softmax:
             nn.init.constant_(self.classes.bias, -math.log(1 / _PRIOR_PROBABILITY - 1))
         self.box = mlp(width, width, width, 5 if settings.rotated else 4)
@@ -40,8 +40,7 @@ class Readout(nn.Module):
 
     def logits(self, normed: Tensor) -> Tensor:
         """In float32, since bfloat16 would give many queries the same score."""
-        with torch.autocast(normed.device.type, enabled=False):
-            return self.classes(normed.float())
+        return self.classes(normed)
 
 
 class Decoder(nn.Module):

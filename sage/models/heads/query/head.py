@@ -1,5 +1,6 @@
 """The query head: its parts, joined for training and for prediction."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from sage.data.batch import Batch
 from sage.data.sample import Classes
 from sage.models.backbone import Backbone, Features
 from sage.models.heads.base import Head
+from sage.models.heads.query import geometry
 from sage.models.heads.query.classification import NO_OBJECT_WEIGHT
 from sage.models.heads.query.decoder import Decoder, Queries, Readout
 from sage.models.heads.query.denoising import Copies, Denoising, lay_out, visibility
@@ -24,7 +26,7 @@ from sage.models.heads.query.settings import QuerySettings
 from sage.models.layers import Scheduled
 from sage.models.noise import Noise
 from sage.ops.assignment import UNMATCHED, assign
-from sage.ops.grids import take
+from sage.ops.grids import picture_cells, take
 
 
 @dataclass
@@ -58,6 +60,10 @@ class QueryHead(Head, Scheduled):
 
     def set_progress(self, progress: float) -> None:
         self.blend.fill_(self.settings.loss.blend(progress))
+
+    def curves(self) -> dict[str, Callable[[float], float]]:
+        blends = self.settings.loss.vfl and not self.settings.softmax
+        return {"focal to VFL": self.settings.loss.blend} if blends else {}
 
     def counts(self, batch: Batch) -> list[float]:
         """The objects, and the sum of the class loss's weights."""
@@ -140,7 +146,7 @@ class QueryHead(Head, Scheduled):
     def predict(self, features: Features, batch: Batch) -> dict[str, Tensor]:
         """The best (query, class) pairs: `scores`, `labels`, and `boxes` in fractions of the
         canvas; or, with `per_query`, every query's `chances`. With either, if the head has masks,
-        `masks`: [B, N, H/4, W/4] logits."""
+        `masks`: [B, N, H/4, W/4] logits. `mask_scores` count their quality too."""
         memory, shapes, pixels = self.pixel_decoder(features.maps)
         _, queries = self.selection(
             memory, shapes, features.saliency, pixels, batch["extents"], self.readout
@@ -155,19 +161,45 @@ class QueryHead(Head, Scheduled):
             found = {"chances": chances}
         else:
             _, count, classes = chances.shape
-            scores, best = chances.flatten(1).topk(min(self.settings.detections, count * classes))
+            wanted = self.settings.detections or max(count, 100)
+            scores, best = chances.flatten(1).topk(min(wanted, count * classes))
             chosen = best // classes
             found = {"scores": scores, "labels": best % classes, "boxes": take(last.boxes, chosen)}
+            if self.settings.suppression:
+                found["scores"] = scores * _novelty(
+                    found["boxes"], found["labels"], self.settings.suppression
+                )
             embeddings = None if embeddings is None else take(embeddings, chosen)
         if pixels is not None and embeddings is not None:
             logits = embeddings @ pixels.flatten(1, 2).mT
             found["masks"] = logits.unflatten(-1, pixels.shape[1:3])
+            if not self.settings.per_query:
+                found["mask_scores"] = found["scores"] * _quality(found["masks"], batch["extents"])
         return found
 
     def _read(self, contents: Tensor, boxes: Tensor) -> Outputs:
         normed = self.readout.norm(contents)
         embeddings = None if self.readout.mask is None else self.readout.mask(normed)
         return Outputs(self.readout.logits(normed), boxes, embeddings)
+
+
+def _quality(logits: Tensor, extents: Tensor) -> Tensor:
+    """The mean probability inside each of [B, N, H, W] masks."""
+    picture = picture_cells(extents, (logits.shape[2], logits.shape[3]))
+    inside = ((logits > 0) & picture[:, None]).to(logits.dtype)
+    total, count = (t.sum((2, 3), dtype=torch.float32) for t in (logits.sigmoid() * inside, inside))
+    return total / count.clamp(min=1)
+
+
+def _novelty(boxes: Tensor, labels: Tensor, strength: float) -> Tensor:
+    """[B, N] for boxes that come best first: near 0 for one that repeats a better one of its class.
+
+    This is Matrix NMS (SOLOv2), which needs no loop. A box that is itself a repeat counts less.
+    """
+    rank = torch.arange(labels.shape[1], device=labels.device)
+    rivals = (labels[:, :, None] == labels[:, None]) & (rank[:, None] < rank)
+    overlap = (geometry.iou(boxes[:, :, None], boxes[:, None]) * rivals).square()
+    return (strength * (overlap.amax(1)[:, :, None] - overlap).amin(1)).exp()
 
 
 def _join(first: Queries, second: Queries) -> Queries:

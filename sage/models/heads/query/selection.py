@@ -21,7 +21,7 @@ class LearnedQueries(nn.Module):
 
     def forward(self, memory: Tensor, *unused: object) -> tuple[None, Queries]:
         content, boxes = (
-            t.expand(len(memory), -1, -1) for t in (self.content, self.boxes.sigmoid())
+            t.expand(memory.shape[0], -1, -1) for t in (self.content, self.boxes.sigmoid())
         )
         return None, Queries(content, boxes, torch.ones_like(boxes[..., 0], dtype=torch.bool))
 

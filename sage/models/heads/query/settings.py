@@ -53,7 +53,10 @@ class QuerySettings(Settings):
     saliency_init: bool = True
     boxes_from_masks: bool = True
     """Whether a query's first box is the one around its first mask."""
-    detections: int = Field(default=100, ge=1, le=10000)
+    detections: int | None = Field(default=100, ge=1, le=10000)
+    """The most that an image gets; None is as many as there are queries, and at least 100."""
+    suppression: NonNegativeFloat = 0.0
+    """How strongly a box's score falls where it repeats a better box. Long runs need none."""
     loss: LossSettings = LossSettings()
 
     @model_validator(mode="after")

@@ -42,6 +42,10 @@ def set_device(index):
     assert index == 0
 
 
+def get_device_properties(device=None):
+    return SimpleNamespace(total_memory=64 * 2**30)
+
+
 def get_device_name(index):
     return "Stand-in 910B"
 
