@@ -13,8 +13,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from sage.data.formats.layout import DataSettings
 from sage.data.loader import Stream
+from sage.data.settings import DataSettings
 from sage.data.warp import ImageSettings
 from sage.device import Device
 from sage.ops import deformable

@@ -8,7 +8,9 @@ from hypothesis import settings
 
 from sage.cli import main
 from sage.data.generated import write_instances
+from sage.engine.train import train
 from sage.tasks import get_task
+from tests.helpers import tiny_recipe
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -82,3 +84,19 @@ def generated(tmp_path_factory):
         return root
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def fitted(tmp_path_factory):
+    """The finished run of a task that has learned three generated images by heart."""
+
+    @functools.cache
+    def run(task):
+        root = tmp_path_factory.mktemp(f"fitted_{task}")
+        get_task(task).generate(root / "data", train=3, val=1, size=64)
+        still = {"scale": (1, 1), "flip": 0, "vertical_flip": 0, "colour": 0, "rotation": 0}
+        options = {"train.steps": 200, "train.batch": 3, "image": still}
+        places = {"data.root": str(root / "data"), "work_dir": str(root / "run")}
+        return train(tiny_recipe(options | places, task))
+
+    return run

@@ -76,6 +76,7 @@ def tidy_objects(dataset: Dataset, root: Path) -> None:
     note(objects.crowd, "crowds are neither learned nor counted")
     objects.boxes = inside.reshape(-1, 4)
 
+    # As one number a row, since sorting whole rows takes ten times as long.
     table = np.column_stack([samples.owners, objects.labels, objects.boxes])
     repeated = np.ones(len(table), bool)
     repeated[np.unique(table @ np.sqrt([2, 3, 5, 7, 11, 13]), return_index=True)[1]] = False

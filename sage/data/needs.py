@@ -13,6 +13,8 @@ from sage.data.sample import Classes, Objects
 from sage.data.split import Dataset
 from sage.errors import SageError
 
+BACKGROUND = "background"
+
 
 class Misfit(SageError):
     """The labels are sound, but lack what the task needs."""
@@ -92,11 +94,15 @@ def _regions(dataset: Dataset) -> None:
     if _has_maps(dataset):
         return
     _masks(dataset)
-    names, ids = dataset.classes.names, dataset.classes.ids
-    if "background" not in names[:1]:  # a model's classes have it already
-        ids = ids if min(ids) > 0 else tuple(key - min(ids) + 1 for key in ids)
-        dataset.classes = Classes(("background", *names), (0, *ids))
-        dataset.samples.objects.labels = dataset.samples.objects.labels + 1
+    classes, objects = dataset.classes, dataset.samples.objects
+    others = {
+        name: key
+        for name, key in zip(classes.names, classes.ids, strict=True)
+        if name != BACKGROUND
+    }
+    shift = max(1 - min(others.values(), default=1), 0)
+    dataset.classes = Classes((BACKGROUND, *others), (0, *(key + shift for key in others.values())))
+    objects.labels = np.array([*map(dataset.classes.names.index, classes.names)])[objects.labels]
 
 
 def _foreground(dataset: Dataset) -> None:

@@ -11,14 +11,16 @@ import numpy as np
 
 from sage.data import formats
 from sage.data.checks import check_images, tidy_objects
-from sage.data.formats import FORMATS, Format, binary_masks, mm
-from sage.data.formats.layout import DataSettings, Layout
+from sage.data.formats import FORMATS, Format, binary_masks, mm, yolo
+from sage.data.formats.layout import Layout
 from sage.data.index import Index
 from sage.data.needs import NEEDS, Misfit, best_need
 from sage.data.sample import Classes
+from sage.data.settings import DataSettings
 from sage.data.split import Dataset
 from sage.data.splitting import settle_splits
 from sage.errors import SageError, some
+from sage.files import read_text
 
 RECIPES = {
     "boxes": "detect",
@@ -49,8 +51,8 @@ def open_dataset(
             return prepared(dataset, need, source)
     else:
         with suppress(SageError):
-            dataset = read_dataset(source, FORMATS[:-1], settings)
-    if dataset is None:
+            dataset = read_dataset(source, None, settings)
+    if dataset is None or dataset.format == formats.IMAGES.name:
         raise nothing_found(source, settings, wanted.what, wanted.formats)
     raise SageError(
         f"{source} has no {wanted.what}. Its labels ({dataset.format}) suit another task. "
@@ -90,12 +92,12 @@ def prepared(dataset: Dataset, need: str, source: Path) -> Dataset:
 
 def read_dataset(
     source: Path,
-    among: Sequence[Format],
+    among: Sequence[Format] | None,
     settings: DataSettings,
     classes: Classes | None = None,
     any_class: bool = False,
 ) -> Dataset | None:
-    """In the first of these formats that the folder has; None if it has none."""
+    """In the first of these formats that the folder has, or without `among`, of any."""
     if not source.exists():
         raise SageError(
             f"The data folder {source} does not exist. Name the dataset's folder with --data."
@@ -105,7 +107,8 @@ def read_dataset(
         layout = Layout(source.parent, settings)
         return _checked(mm.read(layout, source, classes), "mm config", layout, testing)
     layout = _layout(source, settings)
-    index = Index(layout, ([kind.name for kind in among], classes, testing))
+    described = layout.description and read_text(layout.description)
+    index = Index(layout, (among and [kind.name for kind in among], classes, testing, described))
     if (dataset := index.load()) is None:
         with _without_garbage_collection():
             if (found := _choose(layout, among)) is None:
@@ -124,24 +127,23 @@ def _layout(source: Path, settings: DataSettings) -> Layout:
             f"{source} is not a folder. Name the dataset's folder with --data: unpack an archive "
             "first, and choose a label file with --labels."
         )
-    return Layout(source.parent, settings.model_copy(update={"labels": source.name}))
+    return Layout(yolo.root_of(source), settings, description=source)
 
 
-def _choose(layout: Layout, among: Sequence[Format]) -> tuple[Format, list[Path]] | None:
+def _choose(layout: Layout, among: Sequence[Format] | None) -> tuple[Format, list[Path]] | None:
     root, settings = layout.root, layout.settings
-    found = {kind: files for kind in among if (files := settings.chosen(root, kind.files(layout)))}
+    kinds = [kind for kind in among or FORMATS if kind is formats.YOLO or not layout.description]
+    found = {kind: files for kind in kinds if (files := settings.chosen(root, kind.files(layout)))}
     if not found:
         return None
     kind, files = next(iter(found.items()))
-    if among is FORMATS and found.get(formats.COCO_KEYPOINTS) == files:
-        kind = formats.COCO_KEYPOINTS
-    elif among is FORMATS and kind is formats.MASKS and binary_masks.are_soft(files):
-        kind = formats.BINARY_MASKS
-    elif among is FORMATS and kind is formats.IMAGES:
-        layout.notes.append("No labels were recognised, so this folder serves only to pre-train.")
     for other in found:
         if other not in _NEVER_RIVALS and not {*files} & {*found[other]}:
             layout.note_rivals(*(_place(layout, paths) for paths in (files, found[other])))
+    if among is None and found.get(formats.COCO_KEYPOINTS) == files:
+        return formats.COCO_KEYPOINTS, files
+    if among is None and kind is formats.MASKS and binary_masks.are_soft(files):
+        return formats.BINARY_MASKS, files
     return kind, files
 
 
@@ -161,9 +163,12 @@ def _place(layout: Layout, files: list[Path]) -> str:
 
 
 def _checked(dataset: Dataset, name: str, layout: Layout, testing: bool) -> Dataset:
-    if testing and "val" in dataset.rows:
-        samples = dataset.samples.images(dataset.rows["val"])
-        dataset = replace(dataset, samples=samples, rows={"val": np.arange(len(samples))})
+    rows = {"val": dataset.rows["val"]} if testing and "val" in dataset.rows else dataset.rows
+    if len(used := np.sort(np.concatenate([np.zeros(0, int), *rows.values()]))) < len(
+        dataset.samples
+    ):
+        rows = {use: used.searchsorted(own) for use, own in rows.items()}
+        dataset = replace(dataset, samples=dataset.samples.images(used), rows=rows)
     dataset.format, dataset.notes = name, layout.notes
     if len(dataset.samples):
         check_images(dataset.samples)

@@ -147,9 +147,10 @@ class Dataset:
     held_out: tuple[int, ...] = ()  # see `DataSettings.held_out`
 
     @classmethod
-    def of(cls, classes: Classes, samples: Split, uses: Sequence[str]) -> "Dataset":
-        marks = np.array(uses)
-        return cls(classes, samples, {use: np.flatnonzero(marks == use) for use in sorted({*uses})})
+    def of(cls, classes: Classes, samples: Split, uses: Sequence[str | None]) -> "Dataset":
+        marks = np.array([use or "" for use in uses])
+        rows = {use: np.flatnonzero(marks == use) for use in ("train", "val") if use in uses}
+        return cls(classes, samples, rows)
 
     @cached_property
     def splits(self) -> dict[str, Split]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sage.data.formats.layout import DataSettings, in_both_splits
+from sage.data.formats.layout import in_both_splits
+from sage.data.settings import DataSettings
 from sage.data.split import Dataset
 from sage.errors import SageError, some
 
@@ -104,6 +105,8 @@ def _find_held_out(dataset: Dataset, paths: list[str], settings: DataSettings) -
 
 
 def _checksum(path: str) -> int:
-    """Of an image's name and length, which moving the dataset does not change."""
-    text = f"{os.path.basename(path)} {os.stat(path).st_size}"
-    return int.from_bytes(hashlib.sha256(os.fsencode(text)).digest()[:6], "big")
+    """Of an image's name and its second half's start, which moving the dataset does not change."""
+    with open(path, "rb") as file:
+        file.seek(file.seek(0, os.SEEK_END) // 2)
+        content = os.fsencode(os.path.basename(path)) + file.read(1024)
+    return int.from_bytes(hashlib.sha256(content).digest()[:6], "big")

@@ -8,9 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from sage.data.formats.layout import DataSettings
 from sage.data.parallel import ahead
 from sage.data.sample import Classes, Sample
+from sage.data.settings import DataSettings
 from sage.data.split import Dataset
 from sage.engine.cluster.group import Group
 from sage.inference.pipeline import Proposer

@@ -11,8 +11,8 @@ from mmengine.utils import import_modules_from_strings
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 import sage
-from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes
+from sage.data.settings import DataSettings
 from sage.data.warp import ImageSettings
 from sage.engine.cluster.group import STUCK_AFTER
 from sage.engine.optimizer import OptimizerSettings, ScheduleSettings

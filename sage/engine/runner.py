@@ -67,7 +67,7 @@ class SageRunner(Runner):
             model,
             recipe.work_dir,
             custom_hooks=copy.deepcopy(recipe.custom_hooks),
-            visualizer=copy.deepcopy(recipe.visualizer),
+            visualizer={"type": "Visualizer"} | copy.deepcopy(recipe.visualizer or {}),
             experiment_name=f"{self.files.path.name}_{uuid.uuid4().hex[:6]}",
             cfg=recipe.model_dump(),
         )
@@ -215,6 +215,14 @@ class SageRunner(Runner):
             super().register_custom_hooks(hooks)
         except (KeyError, TypeError) as error:
             raise SageError(f"Cannot build the custom_hooks: {first_line(error)}") from None
+
+    def build_visualizer(self, visualizer: dict) -> Any:
+        try:
+            built = super().build_visualizer(visualizer)
+            built.add_scalars({}, 0)  # a back end imports its package at first use
+        except (ImportError, KeyError, TypeError) as error:
+            raise SageError(f"Cannot build the visualizer: {first_line(error)}") from None
+        return built
 
     def dump_config(self) -> None:
         self.group.on_main(lambda: self.files.write_config(self.recipe))

@@ -1,29 +1,25 @@
 """Where each input's drawing goes. SAGE marks its own files, and replaces no others."""
 
-import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from sage.data.marks import MARK, is_marked, is_results
 from sage.errors import SageError, some
 from sage.inference.sources import files_at
 from sage.inference.video import is_video
 
 RESULTS = "predictions.json"
-MARK = b"Drawn by SAGE"
 
 
 def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
     """For each input, its drawing. No two share a file."""
     sources = _list_inputs(inputs, out)
-    if (out / RESULTS).exists():
-        with (out / RESULTS).open("rb") as file:
-            if not re.match(rb'\[\n(\]|\{"image_id": \d+, "file_name")', file.read(128)):
-                raise SageError(f"{out / RESULTS} was not written by SAGE. Choose another --out.")
-    others = [path for path in files_at(out) if not is_drawing(path)] if out.is_dir() else []
+    if (out / RESULTS).exists() and not is_results(out / RESULTS):
+        raise SageError(f"{out / RESULTS} was not written by SAGE. Choose another --out.")
+    others = [path for path in files_at(out) if not is_marked(path)] if out.is_dir() else []
     taken = {_place(path) for path in (*sources, *others)}
     taken |= {str(path.parent.resolve()).casefold() for path in others}  # a video's label maps
     plan = {}
@@ -36,15 +32,6 @@ def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
         taken.add(key)
         plan[path] = drawing
     return plan
-
-
-def is_drawing(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        if is_video(path):
-            file.seek(max(file.seek(0, os.SEEK_END) - len(MARK), 0))
-        return MARK in file.read(128)
 
 
 def save_marked(picture: Image.Image, path: Path) -> None:
@@ -61,7 +48,7 @@ def _list_inputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
         for path in files_at(source):
             if path == source:
                 names[path] = Path(path.name)
-            elif not (path.resolve().is_relative_to(out.resolve()) and is_drawing(path)):
+            elif not (path.resolve().is_relative_to(out.resolve()) and is_marked(path)):
                 names[path] = path.relative_to(source)
     if not names:
         raise SageError(f"There are no images or videos in {some(inputs)}.")

@@ -13,11 +13,12 @@ from tqdm import tqdm
 
 from sage.data.formats.layout import LABEL_ENDING
 from sage.data.images import find_images, read_image, upright_size
+from sage.data.marks import MARK
 from sage.data.parallel import ahead
 from sage.data.sample import Sample
 from sage.errors import SageError, handing_over, some
 from sage.files import replacing
-from sage.inference.drawings import MARK, RESULTS, save_marked
+from sage.inference.drawings import RESULTS, save_marked
 from sage.inference.explaining import with_explanation
 from sage.inference.pipeline import Pipeline
 from sage.inference.video import is_video, length_and_rate, read_frames, writing_video

@@ -8,8 +8,8 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from sage.data.batch import Batch
-from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes
+from sage.data.settings import DataSettings
 from sage.data.warp import ImageSettings
 from sage.models.backbone import BACKBONES, BackboneSettings, Features
 from sage.models.heads import HEADS

@@ -47,7 +47,8 @@ def line_chart(title: str, lines: Mapping[str, Series], steps: int) -> str:
         if len(places) <= 20:
             parts.append(f'<path class="dots" stroke="{colour}" d="M{"h0M".join(places)}h0"/>')
         legend.append(
-            f'<span><i style="background:{colour}"></i>{escape(name)} <b>{series[-1, 1]:.3g}</b></span>'
+            f'<span><i style="background:{colour}"></i>{escape(name)} '
+            f"<b>{series[-1, 1]:.3g}</b></span>"
         )
     drawing = f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img">{"".join(parts)}</svg>'
     return card(title, f'{drawing}<p class="legend">{"".join(legend)}</p>')

@@ -111,6 +111,7 @@ def _case(case: Case) -> str:
         picture.save(content := io.BytesIO(), "JPEG", quality=85)
         source = f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
         figures.append(
-            f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
+            f'<figure><img alt="{caption}" src="{source}">'
+            f"<figcaption>{caption}</figcaption></figure>"
         )
     return card(case.title, f'<div class="pair">{"".join(figures)}</div>')

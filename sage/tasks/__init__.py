@@ -46,7 +46,7 @@ def score_files(
     name: str, truth: Path, predictions: Path, labels: dict[str, Any], extras: dict[str, Any]
 ) -> dict[str, float]:
     """For `sage score`. `labels` are data settings, and `extras` go to the saliency scorer."""
-    from sage.data.formats.layout import DataSettings
+    from sage.data.settings import DataSettings
     from sage.metrics.saliency_files import score_folders
 
     if name == "salient":

@@ -12,10 +12,10 @@ from PIL import Image
 from torch import Tensor
 
 from sage.data.batch import Example
-from sage.data.formats.layout import DataSettings
 from sage.data.images import jitter_colours, read_image
 from sage.data.opening import open_dataset
 from sage.data.sample import Classes, Sample
+from sage.data.settings import DataSettings
 from sage.data.split import Dataset
 from sage.data.tiles import Tile
 from sage.data.warp import ImageSettings, View, Warp

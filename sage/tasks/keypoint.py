@@ -12,11 +12,11 @@ from PIL import Image
 from sage.data.batch import Example
 from sage.data.crop import MARGIN, Crop
 from sage.data.formats import coco_keypoints, coco_results
-from sage.data.formats.layout import DataSettings
 from sage.data.formats.skeletons import mirrored
 from sage.data.generated import write_keypoints
 from sage.data.needs import posed
 from sage.data.sample import Classes, Objects, Sample
+from sage.data.settings import DataSettings
 from sage.data.split import Dataset
 from sage.data.warp import ImageSettings
 from sage.metrics.coco import coco_metrics

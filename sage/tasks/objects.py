@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 
 from sage.data.formats import coco, coco_results
-from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_instances
 from sage.data.sample import Classes, Objects, Sample, mask_column
+from sage.data.settings import DataSettings
 from sage.data.targets import object_targets
 from sage.data.tiles import Tile
 from sage.data.warp import ImageSettings, Warp

@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from sage.data.formats import rotated_results
-from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_rotated
 from sage.data.sample import Classes, Objects, Sample
+from sage.data.settings import DataSettings
 from sage.data.targets import rotated_targets
 from sage.data.warp import ImageSettings, Warp
 from sage.metrics.rotated import rotated_metrics

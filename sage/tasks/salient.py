@@ -11,10 +11,10 @@ from sage.data import masks
 from sage.data.batch import Example
 from sage.data.crop import Crop
 from sage.data.formats import binary_masks
-from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_salient
 from sage.data.images import read_image
 from sage.data.sample import Classes, Sample
+from sage.data.settings import DataSettings
 from sage.data.tiles import Tile
 from sage.data.warp import ImageSettings
 from sage.metrics.saliency import Scores, saliency_metrics, score_image

@@ -14,10 +14,10 @@ from torch import Tensor
 from sage.data import masks
 from sage.data.batch import Example
 from sage.data.formats import label_maps
-from sage.data.formats.layout import DataSettings
 from sage.data.generated import write_semantic
 from sage.data.parallel import in_parallel
 from sage.data.sample import Classes, Sample
+from sage.data.settings import DataSettings
 from sage.data.targets import segment_targets
 from sage.data.tiles import Tile
 from sage.data.warp import MASK_STRIDE, ImageSettings, Warp

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from sage.device import Npu
+from sage.engine.runner import SageRunner
 from sage.ops.deformable import bags, plain
 
 ROOT = Path(__file__).parents[2]
@@ -119,7 +120,7 @@ def test_bench_prints_its_figures_as_json(sage):
         ("train instance --data {tmp}/nowhere", "nowhere does not exist"),
         ("train instance", "--data"),
         ("train sage_b_coco", "data/coco does not exist"),
-        ("train instance --data {tmp}", "No COCO annotation file"),
+        ("train instance --data {tmp}", "No masks of objects were found"),
         ("train instanse --data {data}", "'instanse'"),
         ("train instance --data {data} --stpes 3", "--stpes"),
         ("train instance --data {data} --steps 0", "train.steps"),
@@ -131,7 +132,7 @@ def test_bench_prints_its_figures_as_json(sage):
         ("test {tmp}/none.safetensors", "none.safetensors does not exist"),
         ("predict {model} {tmp}/none.jpg --out {tmp}/out", "none.jpg does not exist"),
         ("score boxes a b", "'boxes'"),
-        ("score detect {data}/annotations/instances_val.json {model}", "not valid JSON"),
+        ("score detect {data}/annotations/instances_val.json {model}", "not UTF-8 text"),
     ],
 )
 def test_a_mistake_ends_in_a_short_message(
@@ -146,17 +147,12 @@ def test_a_mistake_ends_in_a_short_message(
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("victim", ["annotations/instances_train.json", "train/train_00003.png"])
-def test_a_cut_off_file_is_named_also_from_a_worker(sage, shapes, tmp_path, victim):
+def test_a_file_that_goes_bad_during_a_run_is_named_by_its_worker(
+    sage, shapes, tmp_path, monkeypatch
+):
     data = shutil.copytree(shapes, tmp_path / "data")
-    (data / victim).write_bytes((data / victim).read_bytes()[:300])
-    options = [
-        "--model",
-        "tiny",
-        "--work-dir",
-        tmp_path / "run",
-        "--cfg-options",
-        "runtime.workers=1",
-    ]
+    victim = data / "train/train_00003.png"
+    monkeypatch.setattr(SageRunner, "dump_config", lambda self: victim.write_bytes(b"cut"))
+    options = f"--model tiny --work-dir {tmp_path}/run --cfg-options runtime.workers=1".split()
     status, printed = sage("train", "instance", "--data", data, *options)
-    assert status == 1 and victim in printed.splitlines()[-1] and "Traceback" not in printed
+    assert status == 1 and str(victim) in printed.splitlines()[-1] and "Traceback" not in printed

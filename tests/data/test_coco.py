@@ -9,8 +9,8 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from sage.data import masks
-from sage.data.formats.layout import DataSettings
 from sage.data.sample import Classes
+from sage.data.settings import DataSettings
 from sage.data.targets import learnable
 from sage.engine.cluster.group import Group
 from sage.engine.evaluation import read_checked

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 from pycocotools.coco import COCO
 
 from sage.data import masks
-from sage.data.formats.layout import DataSettings
 from sage.data.formats.skeletons import mirrored
+from sage.data.settings import DataSettings
 from sage.errors import SageError
 from sage.tasks import get_task
 from tests.data import exports

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sage.data.formats.layout import DataSettings
+from sage.data.settings import DataSettings
 from sage.errors import SageError
 from sage.tasks import get_task
 from tests.helpers import edit_json
@@ -195,8 +195,8 @@ def test_class_folders(tmp_path, top):
         ),
         (
             "classify",
-            {"training_set/a/1.png": None, "eval/a/1.png": None},
-            "eval beside training_set",
+            {"training_set/a/1.png": None, "other/a/1.png": None},
+            "other beside training_set",
         ),
         ("oriented", {"a.jpg": None, "a.xml": UPRIGHT_XML}, "no rotated boxes.*detect"),
         ("oriented", {"a.jpg": None, "a.xml": DIOR_XML[:-9]}, "Cannot read .*a.xml"),

@@ -12,7 +12,6 @@ from sage.engine.evaluation import evaluate
 from sage.engine.fast_step import FastStep
 from sage.engine.recipe import bundled_recipes, load_recipe
 from sage.engine.runner import make_stream
-from sage.engine.train import train
 from sage.inference.predictor import Predictor
 from sage.models.file import load_model
 from sage.models.model import Model
@@ -53,17 +52,8 @@ def test_a_recipe_trains_saves_loads_tests_and_predicts(sage, generated, tmp_pat
 
 
 @pytest.mark.parametrize("name", [name for name in TASKS if not get_task(name).refusal])
-def test_a_head_overfits_a_few_images(sage, tmp_path, name):
-    task = get_task(name)
-    task.generate(tmp_path / "data", train=3, val=1, size=64)
-    still = {"scale": (1, 1), "flip": 0, "vertical_flip": 0, "colour": 0, "rotation": 0}
-    options = {
-        "train.steps": 200,
-        "train.batch": 3,
-        "image": still,
-        "data.root": str(tmp_path / "data"),
-    }
-    runner = train(tiny_recipe(options | {"work_dir": str(tmp_path / "run")}, name))
+def test_a_head_overfits_a_few_images(fitted, name):
+    task, runner = get_task(name), fitted(name)
     predictor = Predictor(load_model(runner.files.last), runner.device)
     metrics = evaluate(predictor, runner.dataset.splits["train"], runner.group)
     assert (

@@ -22,6 +22,9 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
 
     def look(path: Path) -> tuple[tuple[int, int], list[int]]:
         mask = read_mask(path)
+        counts = np.bincount(mask.ravel(), minlength=256)
+        if np.count_nonzero(counts) <= 8 and counts[1:129].sum() > counts[129:].sum() / 4 > 0:
+            raise SageError(_unclear(path, int(mask.max())))
         return (mask.shape[1], mask.shape[0]), [0] * int(mask.max() > 128)
 
     sizes, shown = zip(*in_parallel(look, [mask for _, _, mask in pairs]), strict=True)
@@ -43,11 +46,15 @@ def read_mask(path: Path) -> np.ndarray:
     if top > 128 or top == 0 or (top < 32 and path.suffix.lower() in label_maps.LOSSY):
         return grey
     if ((grey > 0) & (grey < top)).any():
-        raise SageError(
-            f"{path} has several values up to {top}, so it is unclear which is the object. Save "
-            "it as 0 and 255 or, for several classes, use the 'semantic' recipe."
-        )
+        raise SageError(_unclear(path, top))
     return (grey > 0) * np.uint8(255)
+
+
+def _unclear(path: Path, top: int) -> str:
+    return (
+        f"{path} has several values up to {top}, so it is unclear which is the object. Save "
+        "it as 0 and 255 or, for several classes, use the 'semantic' recipe."
+    )
 
 
 def read_grey(path: Path) -> np.ndarray:

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from sage.data.formats.layout import SPLIT_WORDS, Layout, classes_named, split_in, words
+from sage.data.formats.layout import PHOTO_FOLDERS, Layout
+from sage.data.formats.names import classes_named
 from sage.data.sample import Classes, Sample
+from sage.data.settings import SPLIT_WORDS, SplitName, split_in, words
 from sage.data.split import Dataset, Split
 from sage.errors import SageError, some
 from sage.files import read_lines
 
 _FILLERS = {"set", "data", "images", "seg"}  # as in training_set
-_NO_CLASSES = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit"}
 
 
 def label_files(layout: Layout) -> list[Path]:
@@ -22,7 +23,7 @@ def label_files(layout: Layout) -> list[Path]:
     }
     tiny_imagenet = bool(layout.named("val_annotations.txt"))
     named = {top.lower() for top in tops}
-    return layout.images if tiny_imagenet or (tops and not named & _NO_CLASSES) else []
+    return layout.images if tiny_imagenet or (tops and not named & PHOTO_FOLDERS) else []
 
 
 def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
@@ -31,10 +32,7 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
     paths = {image: layout.folder_of(image).parts for image in files}
     paths = _without_wrappers(paths, classes)
     tops = {parts[0] for parts in paths.values() if parts}
-    splits = {
-        top: split_in(top) for top in tops if set(words(top)) - _FILLERS <= SPLIT_WORDS.keys()
-    }
-    splits = {top: split for top, split in splits.items() if split}
+    splits = _splits(tops, nested=all(len(parts) > 1 for parts in paths.values()))
     if splits and (others := sorted(tops - splits.keys())):
         raise SageError(
             f"{root} has {some(others)} beside {some(sorted(splits))}, so it is unclear which are "
@@ -43,9 +41,10 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
 
     found, loose = [], []
     for image, parts in paths.items():
-        split = (splits.get(parts[0]) if parts else None) or "train"
-        parts = parts[1:] if splits else parts
-        if (use := settings.use_of(split)) is None:
+        top = parts[0] if parts and splits else None
+        while parts[:1] == (top,):  # twice, where an archive was unpacked into its own name
+            parts = parts[1:]
+        if (use := settings.use_of(splits[top]) if top else layout.listed_use(image)) is None:
             continue
         if name := listed.get(image) or (parts and parts[0]):
             found.append((use, image, str(name)))
@@ -62,6 +61,14 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
     labels = {name: label for label, name in enumerate(classes.names)}
     samples = [Sample(path, layout.sample_id(path), label=labels[name]) for _, path, name in found]
     return Dataset.of(classes, Split.pack(samples), [use for use, _, _ in found])
+
+
+def _splits(tops: set[str], nested: bool) -> dict[str, SplitName]:
+    """A class may be called "test tube", but pets_train beside pets_val is a split."""
+    named = {top: split for top in tops if (split := split_in(top))}
+    if nested and len(named) == len(tops):
+        return named
+    return {top: s for top, s in named.items() if {*words(top)} - _FILLERS <= SPLIT_WORDS.keys()}
 
 
 def _without_wrappers(paths: dict[Path, tuple], classes: Classes | None) -> dict[Path, tuple]:

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from sage.data import masks
-from sage.data.formats.layout import classes_named
+from sage.data.formats.names import classes_named
 from sage.data.formats.shapes import (
     FARTHEST,
     MALFORMED,
@@ -18,7 +18,7 @@ from sage.data.formats.shapes import (
     explain,
     reading,
     stated_size,
-    turned,
+    turned_box,
 )
 from sage.data.sample import Classes, Objects, Sample, mask_column
 from sage.errors import SageError, some
@@ -174,9 +174,7 @@ class CocoFile:
             if entry.attributes.rotation and entry.bbox:
                 if objects.corners is None:
                     objects.corners = np.full((len(objects), 4, 2), np.nan)
-                x, y, width, height = entry.bbox
-                angle = math.radians(entry.attributes.rotation)
-                corners = turned(x + width / 2, y + height / 2, width, height, angle)
+                corners = turned_box(objects.boxes[row], entry.attributes.rotation)
                 objects.corners[row].flat, objects.boxes[row] = corners, masks.box_around(corners)
 
     def entries(self, content: Any) -> list[Any]:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from sage.data.formats.coco import CocoFile, classes_in, file_name
 from sage.data.formats.labelme import is_labelme
-from sage.data.formats.layout import SPLIT_WORDS, Layout, split_in, start_of, words
+from sage.data.formats.layout import Layout, start_of
 from sage.data.formats.shapes import reading
 from sage.data.images import upright_size
 from sage.data.sample import Classes, Objects, Sample
+from sage.data.settings import SPLIT_WORDS, split_in, words
 from sage.data.split import Dataset, Split
 from sage.errors import SageError, some
 
@@ -22,7 +23,11 @@ Source = tuple[CocoFile, str, Callable[[str], Path]]
 _KINDS = {"captions", "info", "keypoints", "panoptic", "stuff", "results", "predictions"}
 _OTHERS = {"config", "scalars", "trace"}  # what a run leaves, if its folder is inside the dataset's
 _FIELD = re.compile(r'"(images|annotations|image_id|file_name)"\s*:')
-_MARKS = {"keypoints": '"keypoints"', "panoptic": '"segments_info"', "instances": ""}
+_MARKS = {
+    "keypoints": r'"keypoints"\s*:\s*\[\s*["\d]',
+    "panoptic": '"segments_info"',
+    "instances": "",
+}
 
 
 def label_files(form: type[CocoFile], layout: Layout) -> list[Path]:
@@ -35,7 +40,9 @@ def label_files(form: type[CocoFile], layout: Layout) -> list[Path]:
 
     def fits(path: Path) -> bool:
         start = start_of(path, end=True)
-        return start.startswith("{") and bool(_FIELD.search(start)) and _MARKS[form.word] in start
+        return start.startswith("{") and bool(
+            _FIELD.search(start) and re.search(_MARKS[form.word], start)
+        )
 
     return [path for path in paths if form.word in words(path.name) or fits(path)]
 
@@ -51,7 +58,12 @@ def read(
     for path, use in uses.items():
         file = form(path)
         sources.append((file, use, partial(_locate, layout, present, _folder(layout, file), path)))
-    return read_sources(layout, sources, classes)
+    dataset = read_sources(layout, sources, classes)
+    if len(files) == 1 and not split_in(files[0].relative_to(layout.root)):
+        # One file for all images, whose folders or lists may then give the splits.
+        own = [layout.use_of(Path(path)) for path in dataset.samples.paths()]
+        return Dataset.of(dataset.classes, dataset.samples, own) if any(own) else dataset
+    return dataset
 
 
 def read_sources(layout: Layout, sources: Sequence[Source], classes: Classes | None) -> Dataset:

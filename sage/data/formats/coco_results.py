@@ -19,7 +19,7 @@ from sage.data.formats.coco import (
     typed,
 )
 from sage.data.formats.coco_keypoints import parse_keypoints
-from sage.data.formats.layout import label_of, warn_of_unknown
+from sage.data.formats.names import label_of, warn_of_unknown
 from sage.data.formats.shapes import MALFORMED, explain, number
 from sage.data.sample import Classes, Objects, Sample, mask_column
 from sage.data.split import Split

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from sage.data import masks
-from sage.data.formats.layout import Layout, split_in, start_of
+from sage.data.formats.layout import Layout, start_of
 from sage.data.formats.shapes import (
     Shape,
     Sheet,
@@ -19,8 +19,10 @@ from sage.data.formats.shapes import (
     stated_size,
     to_dataset,
     turned,
+    turned_box,
 )
 from sage.data.sample import Classes
+from sage.data.settings import split_in
 from sage.data.split import Dataset
 from sage.errors import SageError
 from sage.files import read_xml
@@ -74,16 +76,17 @@ def _shape(element: Element, size: tuple[int, int] | None) -> Shape | None:
         return [number(element.attrib[name]) for name in names]
 
     name = class_name(element.get("label"))
-    angle = math.radians(number(element.get("rotation", 0)))
+    degrees = number(element.get("rotation", 0))
     if element.tag == "box":
-        left, top, right, bottom = box = values("xtl", "ytl", "xbr", "ybr")
-        corners = turned((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, angle)
-        return Shape.rotated(name, corners) if angle else Shape(name, box)
+        box = values("xtl", "ytl", "xbr", "ybr")
+        return Shape.rotated(name, turned_box(box, degrees)) if degrees else Shape(name, box)
     if element.tag == "polygon":
         return Shape.outlined(name, _points(element))
     if element.tag == "ellipse":
         x, y, across, down = values("cx", "cy", "rx", "ry")
-        return Shape.outlined(name, turned(x, y, 2 * across, 2 * down, angle, sides=64))
+        return Shape.outlined(
+            name, turned(x, y, 2 * across, 2 * down, math.radians(degrees), sides=64)
+        )
     if element.tag == "mask":
         width, height = map(int, values("width", "height"))
         runs = [int(run) for run in element.attrib["rle"].split(",")]  # along rows, from the gaps

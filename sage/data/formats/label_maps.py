@@ -10,7 +10,8 @@ from PIL import Image
 from sage.data.formats import mask_folders
 from sage.data.formats.layout import LABEL_ENDING, Layout
 from sage.data.formats.mask_folders import Pairs
-from sage.data.formats.shapes import fields, reading
+from sage.data.formats.names import agreed_names, numbered
+from sage.data.formats.shapes import reading
 from sage.data.images import find_images, read_label_map, read_palette
 from sage.data.parallel import in_parallel
 from sage.data.sample import Classes, Objects, Sample
@@ -31,7 +32,7 @@ Survey = tuple[tuple[int, int], dict[int, tuple]]
 def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
     pairs = mask_folders.find_pairs(layout, files)
     classes = classes or ade20k_classes(layout.named("objectinfo150.txt"))
-    return read_pairs(layout, pairs, classes, {} if classes else _names(layout))
+    return read_pairs(layout, pairs, classes, _names(layout))
 
 
 def read_pairs(
@@ -53,6 +54,12 @@ def read_pairs(
                 f"The masks in {layout.root} have one class only, which leaves nothing to learn."
             )
         layout.notes += [describe(classes)] if classes.ignored and ignore is None else []
+    elif other := [
+        k
+        for k, n in zip(classes.ids, classes.names, strict=True)
+        if n in names.values() and names.get(k, n) != n
+    ]:
+        raise SageError(f"{layout.root} gives the values {some(other)} other names than the model.")
     elif ignore not in (None, *classes.ignored):
         raise SageError(
             f"--ignore-index is {ignore}, but these classes come with their own: "
@@ -240,16 +247,13 @@ def _colour_key(red: int, green: int, blue: int) -> int:
 
 def _names(layout: Layout) -> dict[int, str]:
     """From CVAT's labelmap.txt, Roboflow's _classes.csv, or a list whose line n names n."""
-    for path in layout.named("labelmap.txt", "_classes.csv", "classes.txt", "class_names.txt")[:1]:
-        lines = [line for line in read_lines(path) if not line.startswith("#")]
-        with reading(path):
-            if path.suffix.lower() == ".csv":
-                rows = (fields(line, 9) for line in lines[1:])
-                return {int(key): " ".join(name) for key, *name in rows}
-            if all(line.count(":") == 3 for line in lines):
-                parts = (line.split(":") for line in lines)
-                return {_colour_key(*map(int, rgb.split(","))): name for name, rgb, _, _ in parts}
-        return dict(enumerate(lines))
+    for name in ("labelmap.txt", "_classes.csv", "classes.txt", "class_names.txt"):
+        if lines := agreed_names(paths := layout.named(name)):
+            with reading(paths[0]):
+                if all(line.count(":") == 3 for line in lines):
+                    parts = (line.split(":") for line in lines)
+                    return {_colour_key(*map(int, rgb.split(","))): n for n, rgb, _, _ in parts}
+            return numbered(lines[1:] if name.endswith(".csv") else lines)
     return {}
 
 

@@ -1,94 +1,56 @@
-"""What readers share: which split a file is in, and which image a label file belongs to."""
+"""A dataset's folder: its files, which split an image is in, and where a named one lies."""
 
-import logging
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Literal
 from urllib.parse import unquote
 
 from sage.data.images import SUFFIXES
+from sage.data.marks import is_marked, is_results
 from sage.data.sample import Classes
+from sage.data.settings import SPLIT_WORDS, DataSettings, SplitName, split_in
 from sage.errors import SageError, some
 from sage.files import read_lines, walk
-from sage.settings import Settings
 
-SplitName = Literal["train", "val", "test"]
+LABEL_ENDING = re.compile(r"[-_](mask|masks|gt|label|labels|seg|segmentation|L)$")
+PHOTO_FOLDERS = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit"}
 
-SPLIT_WORDS: dict[str, SplitName] = {
-    **dict.fromkeys(("train", "training", "trainannot", "traindataset", "tr"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "valannot"), "val"),
-    **dict.fromkeys(("test", "testing", "testannot", "testdataset", "te"), "test"),
-}
-
-
-class DataSettings(Settings):
-    root: str | None = None
-    folder: str | None = None
-    """The dataset's usual folder under $SAGE_DATA, used when there is no `root`."""
-    labels: str | None = None
-    """Which labels to read, where a folder has several: a path inside it."""
-    ignore_index: int | None = None
-    """The value in label maps that is no class. By default 255, and 0 for ADE20K."""
-    train_on: tuple[SplitName, ...] = ("train",)
-    score_on: SplitName = "val"
-    fingerprint: str | None = None
-    """Filled in by the run, so that it is not resumed on other data."""
-    held_out: tuple[int, ...] = ()
-    """In a model file: checksums of the images held out for want of a validation split."""
-    side: int | None = None
-    """In a model file: the training images' median long side, in pixels."""
-
-    def use_of(self, split: str) -> str | None:
-        """What one of the folder's splits is for: "train", "val" or nothing."""
-        return "val" if split == self.score_on else "train" if split in self.train_on else None
-
-    def inside(self, root: Path) -> "DataSettings":
-        """With `labels` as a path from the dataset's folder, if it was given from here."""
-        place, real = Path(self.labels or root).resolve(), root.resolve()
-        if self.labels and place.exists() and place.is_relative_to(real):
-            return self.model_copy(update={"labels": str(place.relative_to(real))})
-        return self
-
-    def chosen(self, root: Path, files: Sequence[Path]) -> list[Path]:
-        """The files at or below `labels`, which may be a name that each split's folder has."""
-        if self.labels is None:
-            return list(files)
-        wanted = Path(self.inside(root).labels or "").parts
-        return [file for file in files if _contains(file.parts[len(root.parts) :], wanted)]
-
-
-def _contains(parts: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
-    return any(parts[start : start + len(wanted)] == wanted for start in range(len(parts)))
-
-
-def words(path: Path | str) -> list[str]:
-    return re.findall("[a-z]+", str(path).lower())
-
-
-@cache
-def split_in(path: Path | str) -> SplitName | None:
-    """The split that the last such word of a relative path names."""
-    return next((SPLIT_WORDS[w] for w in reversed(words(path)) if w in SPLIT_WORDS), None)
+_MASK_FOLDER = re.compile(
+    r"annot(?!ated)|mask(?!ed)|label(?!l?ed|l?ing|me)|segmentation(class|object)|ground.?truth"
+    r"|(?<![a-z])(gt|gtfine|ann|edge)(?![a-z])"
+)
+_NOT_LABELS = {"classes", "class_names", "labels", "labelmap", "predefined_classes", "trainval"}
+_SNIFFED = 300
 
 
 class Layout:
     """A dataset's folder, walked once."""
 
-    def __init__(self, root: Path, settings: DataSettings) -> None:
-        self.root, self.settings = root, settings
+    def __init__(self, root: Path, settings: DataSettings, description: Path | None = None) -> None:
+        """`description` is a data.yaml that the user has named."""
+        self.root, self.settings, self.description = root, settings, description
         self.notes: list[str] = []
         self.preferred_lists = "Main"  # the folder under ImageSets
         self._sniffed: dict[Callable, list[Path]] = {}
 
     @cached_property
     def entries(self) -> list[os.DirEntry]:
-        return list(walk(self.root))
+        """Without what SAGE has itself written there: runs, predictions and previews."""
+        entries = list(walk(self.root))
+        marks = [Path(e) for e in entries if e.name in ("train.log", "predictions.json")]
+        ours = tuple(f"{p.parent}{os.sep}" for p in marks if p.parent != self.root and _is_ours(p))
+        previews = {e.path for e in os.scandir(self.root) if e.name.endswith(".png")}
+        previews = {p for p in previews if len(previews) < 50 and is_marked(Path(p))}
+        return [
+            e
+            for e in entries
+            if not (e.path.removeprefix("./").startswith(ours) or e.path in previews)
+        ]
 
     @cached_property
     def _by_suffix(self) -> dict[str, list[Path]]:
@@ -112,6 +74,20 @@ class Layout:
     def folder_of(self, path: Path) -> Path:
         return _folder(path.parts[len(self.root.parts) : -1])
 
+    @cached_property
+    def _image_folders(self) -> set[Path]:
+        return set(map(self.folder_of, self.images))
+
+    @cached_property
+    def _wrapper(self) -> tuple[str, ...]:
+        return Path(os.path.commonpath(self._image_folders or [Path()])).parts
+
+    def telling(self, path: Path) -> Path:
+        """Its folders, less those that hold every image, whose names say nothing of it."""
+        parts = self.folder_of(path).parts
+        shared = parts[: len(self._wrapper)] == self._wrapper
+        return _folder(parts[len(self._wrapper) * shared :])
+
     def sniffed(self, suffix: str, fits: Callable[[str], bool]) -> list[Path]:
         """The label files of each folder in which the start of some file `fits`."""
         if fits not in self._sniffed:
@@ -124,7 +100,7 @@ class Layout:
                 for paths in folders.values()
                 if any(map(fits, islice(filter(None, map(start_of, paths)), _SNIFFED)))
                 for path in paths
-                if not self.images or _plain(path.stem) in self._by_stem or fits(start_of(path))
+                if not self.images or plain(path.stem) in self.by_stem or fits(start_of(path))
             ]
         return self._sniffed[fits]
 
@@ -132,6 +108,7 @@ class Layout:
     def lists(self) -> dict[Path, SplitName]:
         """Files such as train.txt, with the split that each lists."""
         found = [path for path in self.with_suffix(".txt") if path.stem.lower() in SPLIT_WORDS]
+        found = [path for path in found if path.stem not in self.by_stem]  # an image's labels
         return {path: SPLIT_WORDS[path.stem.lower()] for path in found}
 
     @cached_property
@@ -148,9 +125,11 @@ class Layout:
             for line in read_lines(path):
                 images = self.called(line) or self.called(re.split(r"[\s,;]", line)[0])
                 lost += [] if images or not self.settings.use_of(split) else [line]
+                if len(images) > 1:  # one name in several splits' folders
+                    images = [i for i in images if split_in(self.telling(i)) in (split, None)]
                 for image in images:
                     uses = {self.settings.use_of(s) for s in (split, listed.get(image, ""))}
-                    if uses == {"train", "val"} and not split_in(self.folder_of(image)):
+                    if uses == {"train", "val"}:
                         twice.add(image.stem)
                     if self.settings.use_of(listed.get(image, "")) != "val":
                         listed[image] = split  # validation wins, so that it is never trained on
@@ -161,100 +140,51 @@ class Layout:
         return listed
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
+    def by_stem(self) -> dict[str, list[Path]]:
         by_stem = defaultdict(list)
         for image in self.images:
-            by_stem[_plain(image.stem)].append(image)
+            by_stem[plain(image.stem)].append(image)
         return dict(by_stem)
 
     def called(self, entry: str) -> list[Path]:
         """The images of this name, with or without a suffix, whose paths end most like it."""
         name = PurePosixPath(entry.strip("\"'").replace("\\", "/"))
         stem = name.stem if name.suffix.lower() in SUFFIXES else name.name
-        images = self._by_stem.get(_plain(stem)) or self._by_stem.get(_plain(unquote(stem)), [])
+        images = self.by_stem.get(plain(stem)) or self.by_stem.get(plain(unquote(stem)), [])
         folders = name.parts[:-1]
         for start in range(len(folders)):
-            if closer := [
-                i for i in images if i.parts[start - len(name.parts) : -1] == folders[start:]
-            ]:
-                return closer
+            if (ending := folders[start:]) in self._endings:  # it is there or nowhere
+                return [i for i in images if i.parts[-1 - len(ending) : -1] == ending]
         return images
+
+    @cached_property
+    def _endings(self) -> set[tuple[str, ...]]:
+        folders = ((self.root / folder).parts for folder in self._image_folders)
+        return {parts[start:] for parts in folders for start in range(len(parts))}
 
     def locate(self, name: str, label: Path) -> Path | None:
         """The image that a label file names, perhaps by its path on another machine."""
         suffix = PurePosixPath(name).suffix.lower()
-        return self._nearest(
+        return self.nearest(
             label, [i for i in self.called(name) if suffix in (i.suffix.lower(), "")]
         )
 
     def use_of(self, image: Path, unlisted: SplitName | None = None) -> str | None:
-        """From its folder's name, or else from the lists. Without either, it is for training."""
-        split = self._split_of(image) or unlisted
+        """From the lists, or else from its folder's name. Without either, it is for training."""
+        split = self.split_of(image) or unlisted
         return split and self.settings.use_of(split)
 
-    def _split_of(self, image: Path) -> SplitName | None:
-        unlisted: SplitName | None = None if "train" in self._own_lists.values() else "train"
-        return split_in(self.folder_of(image)) or self._listed.get(image, unlisted)
+    def split_of(self, image: Path) -> SplitName | None:
+        return self._listed.get(image) or split_in(self.telling(image)) or self._unlisted
 
-    def match(
-        self,
-        labels: Sequence[Path],
-        images: Sequence[Path] | None = None,
-        stated: Callable[[Path], str] = lambda label: "",
-    ) -> dict[Path, Path]:
-        """Each labelled image's label file: by name or, failing that, by what the file states."""
-        allowed = set(self.images if images is None else images)
+    def listed_use(self, image: Path) -> str | None:
+        """As `use_of`, where folders are named for classes."""
+        split = self._listed.get(image) or self._unlisted
+        return split and self.settings.use_of(split)
 
-        def image_of(label: Path) -> Path | None:
-            for stem in (label.stem, LABEL_ENDING.sub("", label.stem), Path(label.stem).stem):
-                if found := [i for i in self._by_stem.get(_plain(stem), ()) if i in allowed]:
-                    return self._nearest(label, found)
-            return self.locate(name, label) if (name := stated(label)) else None
-
-        return self.one_labelling(labels, image_of)
-
-    def unmatched(self, matched: Collection[Path]) -> list[Path]:
-        """The images without labels that lie beside some with them."""
-        folders = set(map(self.folder_of, matched))
-        return [i for i in self.images if i not in matched and self.folder_of(i) in folders]
-
-    def in_use(
-        self, matched: dict[Path, Path], others: Sequence[Path]
-    ) -> list[tuple[str, Path, Path]]:
-        """The use, image and label file of each that is needed. Notes say what is left out."""
-        left_out = {
-            "have no label file": [i.name for i in others if i not in matched and self.use_of(i)],
-            "are in no split's list": [i.name for i in matched if self._split_of(i) is None],
-        }
-        for reason, names in left_out.items():
-            if names:
-                self.notes.append(f"{len(names)} images {reason} and are left out: {some(names)}.")
-        return [
-            (use, image, label) for image, label in matched.items() if (use := self.use_of(image))
-        ]
-
-    def one_labelling(
-        self, labels: Sequence[Path], subject: Callable[[Path], Path | None]
-    ) -> dict[Path, Path]:
-        """Each subject's label file. Of two folders that label the same one, the first is read."""
-        sets = defaultdict(list)
-        for path in labels:
-            sets[_without_split(self.folder_of(path))].append(path)
-        chosen: dict[Path, Path] = {}
-        for key in sorted(sets, key=lambda key: bool(_SECOND_CHOICE.search("".join(key)))):
-            subjects = {label: subject(label) for label in sets[key]}
-            if rival := next((chosen[s] for s in subjects.values() if s in chosen), None):
-                self.note_rivals(self.folder_of(rival), self.folder_of(sets[key][0]))
-                continue
-            if lost := [p.relative_to(self.root) for p, found in subjects.items() if not found]:
-                raise SageError(
-                    f"{len(lost)} label files in {self.root} have no image: {some(lost)}. "
-                    "Add the images, or remove these files."
-                )
-            for label, found in subjects.items():
-                if found and (other := chosen.setdefault(found, label)) != label:
-                    raise SageError(f"{other} and {label} label the same image. Keep one of them.")
-        return chosen
+    @cached_property
+    def _unlisted(self) -> SplitName | None:
+        return None if "train" in self._listed.values() else "train"
 
     def note_rivals(self, chosen: object, other: object) -> None:
         self.notes.append(
@@ -271,17 +201,17 @@ class Layout:
     def note_repairs(self, source: Path, repairs: Mapping[str, int]) -> None:
         self.notes += [f"{source}: {count} {what}." for what, count in repairs.items() if count]
 
-    def _nearest(self, label: Path, images: list[Path]) -> Path | None:
+    def nearest(self, label: Path, images: list[Path]) -> Path | None:
         """Of images with one name, the one whose folders are most like the label file's."""
-        folder = self.folder_of(label)
+        folder = self.telling(label)
         if split := split_in(folder):
-            images = [i for i in images if split_in(self.folder_of(i)) in (split, None)]
+            images = [i for i in images if split_in(self.telling(i)) in (split, None)]
         if len(images) < 2:
             return images[0] if images else None
 
         def likeness(image: Path) -> tuple[bool, bool, int]:
-            other = self.folder_of(image)
-            photo = other == folder or not _holds_masks(other)
+            other = self.telling(image)
+            photo = other == folder or not holds_masks(other)
             return photo, split_in(other) == split, len({*other.parts} & {*folder.parts})
 
         best, second = sorted(images, key=likeness, reverse=True)[:2]
@@ -291,10 +221,10 @@ class Layout:
 
     def is_mask(self, image: Path) -> bool:
         """By its folder's name or, as Roboflow exports them, by lying beside its photo."""
-        if _holds_masks(self.folder_of(image)):
+        if holds_masks(self.telling(image)):
             return True
         stem = LABEL_ENDING.sub("", image.stem)
-        twins = self._by_stem.get(_plain(stem), ()) if stem != image.stem else ()
+        twins = self.by_stem.get(plain(stem), ()) if stem != image.stem else ()
         return any(twin.parent == image.parent for twin in twins)
 
     def sample_id(self, image: Path) -> str:
@@ -316,65 +246,25 @@ def in_both_splits(names: Sequence[str]) -> str:
     return f"{len(names)} images are in both splits, and are not trained on: {some(names)}."
 
 
-def _plain(stem: str) -> str:
+def plain(stem: str) -> str:
     """macOS writes an accent as a character of its own."""
     return unicodedata.normalize("NFC", stem)
 
 
 @cache
-def _holds_masks(folder: Path) -> bool:
-    return bool(_MASK_FOLDER.search(folder.as_posix().lower()))
-
-
-@cache
-def _without_split(folder: Path) -> tuple[str, ...]:
-    return tuple(
-        w for w in re.findall(r"[^\W\d_]+|\d+", str(folder).lower()) if w not in SPLIT_WORDS
+def holds_masks(folder: Path) -> bool:
+    """The last part of the path that says either decides."""
+    names = (part.lower() for part in reversed(folder.parts))
+    return next(
+        (n not in PHOTO_FOLDERS for n in names if n in PHOTO_FOLDERS or _MASK_FOLDER.search(n)),
+        False,
     )
 
 
-# What DOTA and COD10K ship beside the labels that are usually meant.
-_SECOND_CHOICE = re.compile("task2|hbb|reclabel|edge|instance")
-LABEL_ENDING = re.compile(r"[-_](mask|masks|gt|label|labels|seg|L)$")
-
-_MASK_FOLDER = re.compile(
-    r"annot|mask|(?<!un)label|segmentation(class|object)|ground.?truth"
-    r"|(?<![a-z])(gt|gtfine|ann|edge)(?![a-z])"
-)
-_NOT_LABELS = {"classes", "class_names", "labels", "labelmap", "predefined_classes", "trainval"}
-_SNIFFED = 300
+def _is_ours(path: Path) -> bool:
+    return path.with_name("config.json").exists() if path.suffix == ".log" else is_results(path)
 
 
 @cache
 def _folder(parts: tuple[str, ...]) -> Path:
     return Path(*parts)
-
-
-def label_of(name: str, classes: Classes) -> int | None:
-    """A result's class, whatever its case."""
-    if name in classes.names:
-        return classes.names.index(name)
-    return next((i for i, n in enumerate(classes.names) if n.casefold() == name.casefold()), None)
-
-
-def warn_of_unknown(names: Sequence[str], path: Path) -> None:
-    if names:
-        logging.getLogger(__name__).warning(
-            f"{path}: {len(names)} results are not scored, since the labels have no objects of "
-            f"their classes: {some(sorted(set(names)))}."
-        )
-
-
-def classes_named(names: Iterable[str], known: Classes | None, source: Path) -> Classes:
-    """The names in order, numbered from 0; or a model's `known` classes, if they cover them."""
-    found = sorted(set(names))
-    if known is not None:
-        if unknown := [name for name in found if name not in known.names]:
-            raise SageError(
-                f"{source} has classes that the model lacks: {some(unknown)}. "
-                f"The model knows {some(known.names)}."
-            )
-        return known
-    if not found:
-        raise SageError(f"{source} has no objects.")
-    return Classes(tuple(found), tuple(range(len(found))))

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path, PurePosixPath
 
+from sage.data.formats import pairing
 from sage.data.formats.layout import LABEL_ENDING, Layout
 from sage.data.images import SUFFIXES
 from sage.errors import SageError
@@ -34,7 +35,7 @@ def find_pairs(layout: Layout, files: list[Path]) -> Pairs:
         return _listed_pairs(layout, files)
     layout.preferred_lists, masks = "Segmentation", set(files)
     photos = [image for image in layout.images if image not in masks and not layout.is_mask(image)]
-    return layout.in_use(layout.match(files, photos), photos)
+    return pairing.in_use(layout, pairing.match(layout, files, photos), photos)
 
 
 def _two_images(line: str) -> list[str]:

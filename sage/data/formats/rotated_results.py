@@ -6,11 +6,13 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from sage.data.formats import DOTA, ROTATED_VOC, dota, voc
-from sage.data.formats.layout import DataSettings, Layout, classes_named, label_of, warn_of_unknown
+from sage.data.formats import DOTA, ROTATED_VOC, dota, pairing, voc
+from sage.data.formats.layout import Layout
+from sage.data.formats.names import classes_named, label_of, warn_of_unknown
 from sage.data.formats.shapes import MALFORMED, explain, to_objects
 from sage.data.opening import open_dataset
 from sage.data.sample import Classes, Objects, Sample
+from sage.data.settings import DataSettings
 from sage.errors import SageError
 from sage.files import read_json, read_lines
 
@@ -22,7 +24,7 @@ def read_truth(folder: Path, settings: DataSettings) -> tuple[Sequence[Sample], 
         dataset = open_dataset(folder, "rotated", settings)
         return dataset.splits["val"], dataset.classes
     files = settings.chosen(folder, [*ROTATED_VOC.files(layout), *DOTA.files(layout)])
-    labels = layout.one_labelling(files, lambda label: Path(label.stem)).values()
+    labels = pairing.one_labelling(layout, files, lambda label: Path(label.stem)).values()
     shapes = {p: (voc if p.suffix.lower() == ".xml" else dota).read_file(p).shapes for p in labels}
     classes = classes_named((s.name for found in shapes.values() for s in found), None, folder)
     return [

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from sage.data import masks
-from sage.data.formats.layout import Layout, classes_named
+from sage.data.formats import pairing
+from sage.data.formats.layout import Layout
+from sage.data.formats.names import classes_named
 from sage.data.formats.skeletons import with_skeleton
 from sage.data.parallel import in_parallel
 from sage.data.sample import Classes, Objects, Sample, mask_column
@@ -70,9 +72,12 @@ def read_sheets(
     stated: Callable[[Path], str] = lambda label: "",
 ) -> Dataset:
     """For a format with a file an image. `stated` gives the image's name in such a file."""
-    matched = layout.match(labels, stated=stated)
-    photos = {*layout.unmatched(matched), *(i for i in layout.images if not layout.is_mask(i))}
-    rows = layout.in_use(matched, sorted(photos))
+    matched = pairing.match(layout, labels, stated=stated)
+    photos = {
+        *pairing.unmatched(layout, matched),
+        *(i for i in layout.images if not layout.is_mask(i)),
+    }
+    rows = pairing.in_use(layout, matched, sorted(photos))
     sheets = in_parallel(read, [label for _, _, label in rows])
     return to_dataset(layout, [row[:2] for row in rows], sheets, classes)
 
@@ -152,6 +157,14 @@ def turned(x: float, y: float, width: float, height: float, angle: float, sides:
     unit = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) if sides == 4 else unit
     cos, sin = math.cos(angle), math.sin(angle)
     return (unit * [width / 2, height / 2] @ [[cos, sin], [-sin, cos]] + [x, y]).ravel().tolist()
+
+
+def turned_box(box: Sequence[float], degrees: float) -> list[float]:
+    """The corners of an xyxy box that CVAT has turned about its centre."""
+    left, top, right, bottom = box
+    return turned(
+        (left + right) / 2, (top + bottom) / 2, right - left, bottom - top, math.radians(degrees)
+    )
 
 
 def number(text: Any) -> float:

@@ -15,6 +15,7 @@ from sage.data.formats.shapes import (
     reading,
     stated_size,
     turned,
+    turned_box,
 )
 from sage.data.sample import Classes
 from sage.data.split import Dataset
@@ -68,10 +69,13 @@ def _shape(element: Element, repairs: Counter[str]) -> Shape:
     parts = {child.tag: {c.tag: (c.text or "").strip() for c in child} for child in element}
     if rotated := parts.get("robndbox") or parts.get("rotated_bndbox"):
         return Shape.rotated(name, _corners(rotated), difficult=difficult)
-    box = parts["bndbox"]
+    if (box := parts.get("bndbox")) is None:
+        raise ValueError(f"the object '{name}' has no bndbox. Export it as Pascal VOC or COCO")
     if box.keys() >= {*_NUMBERED}:
         return Shape.rotated(name, _corners(box), difficult=difficult)
     shape = Shape(name, [number(box[tag]) for tag in ("xmin", "ymin", "xmax", "ymax")])
+    if degrees := number(element.findtext("attributes/attribute[name='rotation']/value") or 0):
+        shape = Shape.rotated(name, turned_box(shape.box, degrees))  # as CVAT adds it
     shape.difficult = difficult
     if (outline := parts.get("polygon")) and "x1" in outline:  # as Roboflow adds it
         shape.mask = masks.from_polygons([[*map(number, outline.values())]], (0, 0), repairs)

@@ -7,8 +7,10 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from sage.data import masks
+from sage.data.formats import pairing
 from sage.data.formats.dota import is_dota
-from sage.data.formats.layout import Layout, SplitName
+from sage.data.formats.layout import Layout
+from sage.data.formats.names import agreed_names, numbered
 from sage.data.formats.shapes import (
     Shape,
     Sheet,
@@ -23,6 +25,7 @@ from sage.data.formats.skeletons import PERSON_SIGMAS
 from sage.data.images import upright_size
 from sage.data.parallel import in_parallel
 from sage.data.sample import Classes
+from sage.data.settings import SplitName
 from sage.data.split import Dataset
 from sage.errors import SageError, some
 from sage.files import read_lines, read_yaml
@@ -37,6 +40,7 @@ class Description(msgspec.Struct):
     """What data.yaml says."""
 
     names: list[str] | dict[int, str] = []
+    path: str = ""
     train: str | list[str] = ""
     val: str | list[str] = ""
     valid: str | list[str] = ""
@@ -60,9 +64,27 @@ class Description(msgspec.Struct):
 
 
 def label_files(layout: Layout) -> list[Path]:
-    """With the YAML files, so that --labels can choose one."""
+    """Where some lie where YOLO looks for them, others are backups or predictions."""
     files = layout.sniffed(".txt", _is_yolo)
-    return files and files + layout.with_suffix(".yaml", ".yml")
+    if not files or layout.settings.labels is not None:
+        return files
+    folders = {image.parent for image in layout.images}
+    usual = folders | {_labels_folder(folder) for folder in folders}
+    return [path for path in files if path.parent in usual] or files
+
+
+def _labels_folder(images: Path) -> Path:
+    before, found, after = f"/{images.as_posix()}/".rpartition("/images/")
+    return Path(f"{before}/labels/{after}"[1:]) if found else images
+
+
+def root_of(description: Path) -> Path:
+    """The folder that a data.yaml's `path` names, if that is elsewhere, or else its own."""
+    content, beside = read_yaml(description), description.parent
+    path = Path(str(content.get("path") or "") if isinstance(content, dict) else "").expanduser()
+    place = beside / path
+    elsewhere = place.is_dir() and not place.resolve().is_relative_to(beside.resolve())
+    return place if elsewhere else beside
 
 
 def _is_yolo(start: str) -> bool:
@@ -71,11 +93,8 @@ def _is_yolo(start: str) -> bool:
 
 
 def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
-    texts = [path for path in files if path.suffix.lower() == ".txt"]
-    source, description = _describe(
-        layout, [path for path in files if path.suffix.lower() != ".txt"]
-    )
-    matched = layout.match(texts or layout.sniffed(".txt", _is_yolo))
+    source, description = _describe(layout)
+    matched = pairing.match(layout, files)
     images = _images_in_use(layout, source, description, matched)
     if unlabelled := [image.name for _, image in images if image not in matched]:
         count = f"{len(unlabelled)} of {len(images)} images have no label file"
@@ -86,7 +105,9 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
             )
         layout.notes.append(f"{count}, which in YOLO means no objects: {some(unlabelled)}.")
 
-    names = description.classes
+    names = description.classes or (
+        dict(zip(classes.ids, classes.names, strict=True)) if classes else {}
+    )
     load = partial(_read_file, names, description.keypoints, description.kpt_shape)
     sheets = in_parallel(lambda row: load(row[1], matched.get(row[1])), images)
     if not names:
@@ -101,9 +122,9 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
     return dataset
 
 
-def _describe(layout: Layout, chosen: list[Path]) -> tuple[Path | None, Description]:
+def _describe(layout: Layout) -> tuple[Path | None, Description]:
     """From data.yaml and, for names that it does not give, from a list such as classes.txt."""
-    files = chosen or layout.with_suffix(".yaml", ".yml")
+    files = [layout.description] if layout.description else layout.with_suffix(".yaml", ".yml")
     files = sorted(files, key=lambda path: (len(path.parts), path.stem != "data"))
     source, description = None, Description()
     for path in files:
@@ -111,7 +132,7 @@ def _describe(layout: Layout, chosen: list[Path]) -> tuple[Path | None, Descript
         if not isinstance(content, dict) or not content.keys() & {"names", "train"}:
             continue
         if source is not None:
-            layout.note_rivals(source.name, path.relative_to(layout.root))
+            layout.notes.append(f"Reading {source}, not {path}. Give --data either file to choose.")
             break
         with reading(path):
             given = {key: v for key, v in content.items() if v not in ("", "null", "~", "None")}
@@ -121,11 +142,11 @@ def _describe(layout: Layout, chosen: list[Path]) -> tuple[Path | None, Descript
                 raise ValueError("kpt_shape must be the number of keypoints, and 2 or 3")
             if description.names and int(given.get("nc", 0)) > max(description.classes) + 1:
                 raise ValueError(f"nc is {given['nc']}, but it has {len(description.names)} names")
-    lists = layout.named(
-        "classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels"
-    )
-    if lists and not description.names:
-        description.names = read_lines(lists[0])
+    if not description.names:
+        lists = layout.named(
+            "classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels"
+        )
+        description.names = numbered(agreed_names(lists))
     return source, description
 
 
@@ -142,13 +163,15 @@ def _images_in_use(
     for split, entry in entries.items() if source else ():
         for text in [entry] if isinstance(entry, str) else entry:
             if text and source and (use := layout.settings.use_of(split)):
-                if found := _images_at(layout, source, text):
+                if found := _images_at(
+                    layout, [source.parent / description.path, source.parent], text
+                ):
                     images += [(use, image) for image in found]
                 else:
                     layout.notes.append(f"{source} gives {text} for {split}, which has no images.")
     listed = {use for use, _ in images}
     if "train" not in listed:
-        every = [*matched, *layout.unmatched(matched)]
+        every = [*matched, *pairing.unmatched(layout, matched)]
         return [(use, image) for image in every if (use := layout.use_of(image))]
     taken = {image for _, image in images}
     others = [(layout.use_of(image), image) for image in matched if image not in taken]
@@ -160,17 +183,16 @@ def _images_in_use(
     return list(dict.fromkeys(images))
 
 
-def _images_at(layout: Layout, source: Path, entry: str) -> list[Path]:
+def _images_at(layout: Layout, bases: list[Path], entry: str) -> list[Path]:
     """Of a folder or a list. Only the end of the entry need hold, as in Roboflow's ../train."""
     parts = [p for p in PurePosixPath(entry.replace("\\", "/")).parts if p not in ("/", "..")]
+    root = layout.root.resolve()
+    inside = [base.resolve() for base in bases if base.resolve().is_relative_to(root)]
     for start in range(max(len(parts), 1)):
-        for folder in (source.parent, layout.root):
+        for folder in (*(layout.root / base.relative_to(root) for base in inside), layout.root):
             place = folder.joinpath(*parts[start:])
             if place.is_dir():
-                inside = (i for i in layout.images if i.parts[: len(place.parts)] == place.parts)
-                return [
-                    image for image in inside if not layout.is_mask(image) or image.parent == place
-                ]
+                return [i for i in layout.images if i.parts[: len(place.parts)] == place.parts]
             if place.is_file():
                 lines = (line.strip("\"'") for line in read_lines(place))
                 return [layout.locate(line, place) or place.parent / line for line in lines]
