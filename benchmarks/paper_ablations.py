@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sage.data.images import read_image
 from sage.engine.evaluation import evaluate
 from sage.engine.recipe import load_recipe
 from sage.engine.runner import SageRunner
@@ -20,6 +19,7 @@ from sage.inference.predictor import Predictor
 from sage.models.file import load_model
 from sage.tasks import get_task
 from sage.tasks.ospc import Traces
+from sage.tasks.semantic import read_positions
 
 SEEDS = (0, 1, 2)
 CONNECTIVITY = ("cr", "disconnections", "wrong_connections", "conductor_iou", "miou")
@@ -52,7 +52,7 @@ def constant_map(title: str, data: Path, label: int) -> None:
     task = get_task("ospc")
     dataset = task.read(data)
     samples, classes = dataset.splits["val"], dataset.classes
-    maps = ((s, Traces(np.full(read_image(s).shape[:2], label), None)) for s in samples)
+    maps = ((s, Traces(np.full(s.size[::-1], label), read_positions(s, classes))) for s in samples)
     metrics = task.score(samples, {s.id: task.summarise(s, m, classes) for s, m in maps}, classes)
     row(title, CONNECTIVITY, lambda seed: metrics)
 

@@ -13,12 +13,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from sage.data import masks
 from sage.data.loader import Stream
-from sage.data.settings import DataSettings
 from sage.data.warp import ImageSettings
 from sage.device import Device
 from sage.ops import deformable
 from sage.tasks import get_task
+
+KINDS = ("photos", "scoring", "maps")
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
@@ -31,6 +33,39 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return statistics.median(times[1:])
 
 
+def prepare(root: Path, kind: str) -> tuple[Path, ...]:
+    """Generated files, as the arguments of the function that times this kind of work."""
+    rng, labels = np.random.default_rng(0), root / "annotations/instances_train.json"
+    if kind == "maps":
+        get_task("pdfnet").generate(root, 200, 1, 352)
+        (root / "maps").mkdir()
+        for path in (root / "masks/train").iterdir():
+            cv2.imwrite(
+                str(root / "maps" / path.name), cv2.blur(cv2.imread(str(path), 0), (25, 25))
+            )
+        return root / "masks/train", root / "maps"
+    get_task("instance").generate(
+        root, *((50, 1, 576) if kind == "photos" else (1000, 1, 128)), True
+    )
+    content = json.loads(labels.read_text())
+    if kind == "scoring":
+        found = [e | {"score": rng.random()} for e in content["annotations"] for _ in range(5)]
+        (root / "found").write_text(json.dumps(found))
+        return labels, root / "found"
+    for image in content["images"]:  # as COCO has them: JPEGs and polygons
+        picture = cv2.imread(str(root / "train" / image["file_name"]))
+        image["file_name"] += ".jpg"
+        cv2.imwrite(str(root / "train" / image["file_name"]), picture)
+    for entry in content["annotations"]:
+        bitmap = np.ascontiguousarray(masks.decode(entry["segmentation"], (576, 576)))
+        outline = max(
+            cv2.findContours(bitmap, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0], key=len
+        )
+        entry["segmentation"] = [outline[:: len(outline) // 24 + 1].ravel().tolist()]
+    labels.write_text(json.dumps(content))
+    return root, labels, root / "train"
+
+
 def large_scale_jitter(root: Path, labels: Path, images: Path, count: int = 200) -> dict:
     """Images a second on one core, at 1024 px with masks, from the file to padded tensors."""
     from mmdet.datasets import CocoDataset
@@ -38,7 +73,7 @@ def large_scale_jitter(root: Path, labels: Path, images: Path, count: int = 200)
 
     cv2.setNumThreads(0)
     task, settings = get_task("instance"), ImageSettings(size=1024, scale=(0.1, 2.0))
-    dataset = task.read(root, settings=DataSettings())
+    dataset = task.read(root)
 
     def augment(sample, rng):
         return task.augment(settings, dataset.classes, sample, rng)

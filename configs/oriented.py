@@ -3,5 +3,4 @@
 _base_ = "instance.py"
 
 task = "oriented"
-model = dict(head=dict(detections=300))
 image = dict(scale=(0.8, 1.5), vertical_flip=0.5)

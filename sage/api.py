@@ -70,24 +70,25 @@ def backbone(size: str = "s", weights: File = "pretrained", **settings: Any) -> 
 
 
 class SageModel:
-    """A trained model. `module` is its `nn.Module`."""
+    """A trained model. `net` is its `nn.Module`."""
 
     def __init__(self, path: Path, device: str = "auto") -> None:
-        self.path, self.module, self._device = path, load_model(path), select_device(device)
-        self.task: str = self.module.spec.task
-        self.class_names: tuple[str, ...] = self.module.spec.classes.names
+        self.path, self.net, self._device = path, load_model(path), select_device(device)
+        self.task: str = self.net.spec.task
+        self.class_names: tuple[str, ...] = self.net.spec.classes.names
 
     def __repr__(self) -> str:
         return f"<SageModel {self.task}, {len(self.class_names)} classes, from {self.path}>"
 
     @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.module, self._device)
+    def predictor(self) -> Predictor:
+        """What runs it, in batches on its device."""
+        return Predictor(self.net, self._device)
 
     @property
     def backbone(self) -> FeatureBackbone:
         """A copy of the trained backbone, as a plain module."""
-        return FeatureBackbone.of(self.module)
+        return FeatureBackbone.of(self.net)
 
     def predict(
         self,
@@ -114,7 +115,7 @@ class SageModel:
         detector: "SageModel | None" = None,
     ) -> Iterator[BaseDataElement]:
         """As `predict`, a sample at a time. In a folder, bad files are logged and skipped."""
-        pipeline = Pipeline(self._predictor, threshold, detector and detector._predictor, tile)
+        pipeline = Pipeline(self.predictor, threshold, detector and detector.predictor, tile)
         lenient = isinstance(source, str | PathLike) and Path(source).is_dir()
         on_error = logger.error if lenient else None
         for sample, prediction in pipeline(samples_of(source, on_error), on_error):
@@ -123,9 +124,9 @@ class SageModel:
     def draw(self, source: Input, threshold: float = THRESHOLD, **options: Any) -> Image.Image:
         """One image with its prediction drawn on it. `options` are those of `predict`."""
         detector = options.pop("detector", None)
-        pipeline = Pipeline(self._predictor, threshold, detector and detector._predictor, **options)
+        pipeline = Pipeline(self.predictor, threshold, detector and detector.predictor, **options)
         sample, prediction = next(pipeline(islice(samples_of(source), 1)))
-        return get_task(self.task).draw(read_image(sample), prediction, self.module.spec.classes)
+        return get_task(self.task).draw(read_image(sample), prediction, self.net.spec.classes)
 
     def evaluate(
         self,
@@ -148,22 +149,20 @@ class SageModel:
             "ignore_index": ignore_index,
         }
         with _speaking():
-            return score_on(
-                self._predictor, root, Group(), choices, detector and detector._predictor
-            )
+            return score_on(self.predictor, root, Group(), choices, detector and detector.predictor)
 
     def export(self, path: File, images: Input | Iterable[Input] | None = None) -> Path:
         """Write an ONNX file, checked on `images`: by default the run's own, or generated ones."""
         samples = self._own_samples() if images is None else samples_of(images)
         with _speaking():
-            export(self.module, Path(path), [*map(read_image, islice(samples, CHECKED_IMAGES))])
+            export(self.net, Path(path), [*map(read_image, islice(samples, CHECKED_IMAGES))])
         return Path(path)
 
     def _own_samples(self) -> Iterable[Sample]:
         from sage.engine.train import usual_data
 
         with suppress(SageError):
-            spec = self.module.spec
+            spec = self.net.spec
             return (
                 get_task(self.task)
                 .read(usual_data(self.path), spec.classes, spec.data)
@@ -172,7 +171,7 @@ class SageModel:
         return ()
 
     def _data_sample(self, sample: Sample, prediction: Any) -> BaseDataElement:
-        classes, size = self.module.spec.classes, size_of(sample)
+        classes, size = self.net.spec.classes, size_of(sample)
         result = get_task(self.task).data_sample(prediction, classes, size)
         path = None if sample.path == IN_MEMORY else str(sample.path)
         known = {"img_path": path, "ori_shape": size[::-1], "classes": classes.names}

@@ -51,6 +51,6 @@ def test_a_stock_upernet_learns_on_the_backbone(generated, tmp_path, monkeypatch
     before = runner.model.backbone.backbone.vit.timm.cls_token.clone()
     backbone = runner.train().backbone
     losses, _ = runner.message_hub.get_scalar("train/loss").data
-    assert isinstance(backbone, FeatureBackbone) and losses[-5:].mean() < 0.6 * losses[0]
+    assert isinstance(backbone, FeatureBackbone) and losses[-5:].mean() < losses[0] - 0.3
     assert backbone.backbone.annealing.is_zero
     assert not torch.equal(before, backbone.backbone.vit.timm.cls_token)

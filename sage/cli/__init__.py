@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import io
 import logging
 import os
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     if isinstance(sys.stdout, io.TextIOWrapper):  # class and file names may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(50_000)  # at 700, collecting takes a fifth of the time that imports do
     words = list(sys.argv[1:] if argv is None else argv)
     args = parser.parse_args(words, argparse.Namespace(words=words))
 

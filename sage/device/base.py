@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -89,6 +89,10 @@ class Device(ABC):
             self.kind, torch.bfloat16, enabled=self.dtype != torch.float32, cache_enabled=False
         )
 
+    def computing(self) -> AbstractContextManager:
+        """Around a forward or backward pass."""
+        return nullcontext()
+
     def read(self, tensor: Tensor) -> np.ndarray:
         """Wait for a tensor and bring it to the host."""
         return tensor.detach().cpu().numpy()
@@ -109,7 +113,7 @@ class Device(ABC):
         self.module.synchronize()
 
     def memory_gib(self) -> float:
-        return self.module.get_device_properties(self.torch.index).total_memory / 2**30
+        return self.module.mem_get_info()[1] / 2**30
 
     def peak_memory_gib(self) -> float:
         # Reserved, not allocated: a replayed graph works in memory that counts as free.

@@ -5,7 +5,8 @@ import platform
 import resource
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -55,7 +56,18 @@ class Cpu(Device):
             libc = ctypes.CDLL(None)
             libc.mallopt(_M_MMAP_MAX, 0)
             libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        with self.computing():  # torch's threads keep the mode that they are started in
+            torch.ones(1 << 20).sum()
         return torch.device("cpu")
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Confident sigmoids give denormal gradients, on which a processor is many times slower."""
+        torch.set_flush_denormal(True)
+        try:
+            yield
+        finally:
+            torch.set_flush_denormal(False)
 
     def has_bf16(self) -> bool:
         return torch.cpu._is_avx512_bf16_supported()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from sage.data.batch import Batch
 from sage.data.sample import Classes
@@ -17,7 +18,7 @@ from sage.engine.cluster.group import Group
 from sage.engine.fast_step import FastStep
 from sage.engine.recipe import Recipe
 from sage.engine.runner import make_stream
-from sage.inference.predictor import Predictor
+from sage.inference.network import RECORD_AFTER, Network
 from sage.models.model import Model
 from sage.tasks import get_task
 
@@ -27,8 +28,11 @@ PROGRESS = 0.55
 _DISTINCT_STEPS = 4
 
 
-def bench(recipe: Recipe, repeats: int) -> dict[str, Any]:
-    """Median times, on the path that a full run of this recipe would take."""
+def bench(recipe: Recipe, repeats: int, trace: Path | None = None) -> dict[str, Any]:
+    """Median times, on the path that a full run of this recipe would take.
+
+    `trace` is a file for the profile of one more step.
+    """
     device = select_device(recipe.runtime.device, recipe.runtime.precision)
     steps, classes = _load_steps(recipe, device)
     torch.manual_seed(recipe.train.seed)
@@ -55,12 +59,47 @@ def bench(recipe: Recipe, repeats: int) -> dict[str, Any]:
         "images_per_s": 1000 * recipe.train.batch / step_ms,
         "peak_memory_gib": device.peak_memory_gib(),
     }
-    predictor, image = Predictor(Model(spec), device), steps[0][0].map(lambda tensor: tensor[:1])
+    if trace is not None:
+        with device.profiling(trace):
+            train(0)
+    model, image = Model(spec), steps[0][0].map(lambda tensor: tensor[:1])
+    result["matmul_share"] = _work(model, steps[0], device) / (step_ms / 1000) / matmul_rate(device)
     image = Batch({name: image[name] for name in ("images", "extents")})
     for name, progress in (("predict_ms", 1.0), ("predict_full_strength_ms", PROGRESS)):
-        predictor.model.set_progress(progress)
-        result[name] = _median_ms(lambda _: predictor.network(image), repeats, device)
+        model.set_progress(progress)
+        result[name] = _prediction_ms(Network(model, device), image, repeats)
     return result
+
+
+def step_work(recipe: Recipe, device: Device) -> float:
+    """The floating-point operations of a step's matrix products, convolutions and attention."""
+    steps, classes = _load_steps(recipe, device)
+    return _work(Model(recipe.spec(classes)), steps[0], device)
+
+
+def matmul_rate(device: Device) -> float:
+    """Floating-point operations a second, in the device's working precision."""
+    side = 8192 if device.asynchronous else 1024
+    a, b = torch.randn(2, side, side, device=device.torch, dtype=device.dtype)
+    return 2 * side**3 / (_median_ms(lambda _: a @ b, 9, device) / 1000)
+
+
+def _work(model: Model, batches: list[Batch], device: Device) -> float:
+    """Counted on one image, since every image of a batch costs the same."""
+    model, image = model.to(device.torch), batches[0].map(lambda tensor: tensor[:1])
+    with FlopCounterMode(display=False) as counter:
+        with device.autocast():
+            loss = sum(model(image.to(device.torch), "loss").values())
+        torch.autograd.grad(
+            loss, [p for p in model.parameters() if p.requires_grad], allow_unused=True
+        )
+    return counter.get_total_flops() * sum(len(batch["images"]) for batch in batches)
+
+
+def _prediction_ms(network: Network, image: Batch, repeats: int) -> float:
+    for _ in range(RECORD_AFTER * (network.recorder is not None)):
+        network(image)
+    return _median_ms(lambda _: network(image), repeats, network.device)
 
 
 def _load_steps(recipe: Recipe, device: Device) -> tuple[list[list[Batch]], Classes]:

@@ -13,7 +13,7 @@ from sage.device import Device, Recorder
 from sage.engine.cluster.group import Group
 from sage.engine.phases import Phases, Replay
 from sage.engine.recipe import Recipe
-from sage.engine.step import Report, Step
+from sage.engine.step import Report, Step, blocks_of
 from sage.engine.updater import Updater
 from sage.errors import first_line
 from sage.models.model import Model
@@ -33,7 +33,8 @@ class FastStep(Step):
     ) -> None:
         super().__init__(model, recipe, device, group, steps)
         self.updater = Updater(model, recipe.optimizer, recipe.train.ema, device)
-        self.phases = Phases(model, self.updater, device)
+        self.phases = Phases(self.updater.shadow.model, self.updater, device)
+        self.blocks = blocks_of(self.phases.model)
 
         runtime = recipe.runtime
         self.compiled = False
@@ -55,7 +56,7 @@ class FastStep(Step):
         self, batches: Sequence[Batch], step: int, stop: bool = False
     ) -> Callable[[], Report]:
         progress = step / self.steps
-        self.model.set_progress(progress)
+        self.phases.model.set_progress(progress)
         self.updater.prepare(step, self.recipe.schedule.factor(progress), stop)
         self.phases.totals = self.totals(batches)
         for batch in batches:

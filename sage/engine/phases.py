@@ -49,8 +49,9 @@ class Phases:
     def run(self, batch: Batch, using: "Phases | Replay | None" = None) -> Tensor | None:
         """Both phases for a host batch, with the host's phase between them."""
         using = using or self
-        solution = solve(self.model, self.device, using.forward(batch), batch)
-        using.backward(solution)
+        with self.device.computing():
+            solution = solve(self.model, self.device, using.forward(batch), batch)
+            using.backward(solution)
         return solution
 
 

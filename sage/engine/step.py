@@ -27,6 +27,10 @@ class Report:
     stop: bool  # some rank was asked to stop
 
 
+def blocks_of(model: Model) -> list[Block]:
+    return [module for module in model.modules() if isinstance(module, Block)]
+
+
 class Step(ABC):
     def __init__(
         self, model: Model, recipe: Recipe, device: Device, group: Group, steps: int
@@ -36,8 +40,7 @@ class Step(ABC):
         self.recipe, self.device, self.group, self.steps = recipe, device, group, steps
         group.copy_from_main(model.state_dict().values())
         model.backbone.encoder.requires_grad_(recipe.optimizer.vit_lr_scale > 0)
-        self.blocks = [module for module in model.modules() if isinstance(module, Block)]
-        for block in self.blocks:
+        for block in blocks_of(model):
             block.recompute = recipe.runtime.activation_checkpointing
         self._totals: Tensor | None = None
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sage.device import Device
 from sage.engine.optimizer import OptimizerSettings, parameter_groups
+from sage.engine.shadow import Shadow, add_end_to_end
 from sage.models.model import Model
 
 LOSS_SLOTS = 32
@@ -24,6 +25,7 @@ class Updater:
         self, model: Model, settings: OptimizerSettings, ema: float | None, device: Device
     ) -> None:
         self.model, self.device, self.clip, self.ema = model, device, settings.clip, ema
+        self.shadow = Shadow(model, device.dtype)
         trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.names = list(trained)
         self.parameters: list[Tensor] = list(trained.values())
@@ -36,14 +38,23 @@ class Updater:
         self.buffers_before = [buffer.clone() for buffer in self.buffers]
 
     def _lay_out_sums(self) -> None:
-        # Whole rows keep each gradient aligned for vector loads.
-        sizes = [-(-parameter.numel() // _ROW) * _ROW for parameter in self.parameters]
+        """The shadow's gradients come first. Whole rows keep each other one aligned."""
+        shadowed = set(self.shadow.trained)
+        others = [parameter for parameter in self.parameters if parameter not in shadowed]
+        lengths = [len(self.shadow), *(parameter.numel() for parameter in others)]
+        sizes = [-(-length // _ROW) * _ROW for length in lengths]
         self.sums = torch.zeros(sum(sizes) + LOSS_SLOTS, device=self.device.torch)
         self.gradient, self.losses = self.sums.split([sum(sizes), LOSS_SLOTS])
-        parts = zip(self.parameters, self.gradient.split(sizes), strict=True)
-        self.grads = [part[: parameter.numel()].view_as(parameter) for parameter, part in parts]
-        for parameter, grad in zip(self.parameters, self.grads, strict=True):
+        parts = (part[:n] for part, n in zip(self.gradient.split(sizes), lengths, strict=True))
+        self.shadow_grad = next(parts)
+        self.grads = [part.view_as(p) for p, part in zip(others, parts, strict=True)]
+        ordered = [*self.shadow.trained, *others]
+        for parameter, grad in zip(
+            ordered, [*self.shadow.parts(self.shadow_grad), *self.grads], strict=True
+        ):
             parameter.grad = grad
+        used = dict(zip(self.model.parameters(), self.shadow.model.parameters(), strict=True))
+        self.inputs = [used[parameter] for parameter in ordered]
 
     def _build_optimizer(self, settings: OptimizerSettings) -> torch.optim.Optimizer:
         groups = parameter_groups(self.model, settings)
@@ -62,6 +73,7 @@ class Updater:
 
     def prepare(self, step: int, lr_factor: float, stop: bool) -> None:
         """Set what changes from step to step. This is never recorded."""
+        self.shadow.refresh()
         torch.mul(self.base_rates, lr_factor, out=self.rates)
         if not self.device.optimizer_skips:
             for group, rate in zip(self.optimizer.param_groups, self.host_rates, strict=True):
@@ -75,9 +87,10 @@ class Updater:
     def add(self, terms: Sequence[Tensor]) -> None:
         """Backpropagate one micro-batch's loss terms into `sums`."""
         values = torch.stack(list(terms))
-        found = torch.autograd.grad(values.sum(), self.parameters, allow_unused=True)
-        used = [(total, g) for total, g in zip(self.grads, found, strict=True) if g is not None]
-        torch._foreach_add_([total for total, _ in used], [grad.contiguous() for _, grad in used])
+        found = torch.autograd.grad(values.sum(), self.inputs, materialize_grads=True)
+        count = len(self.shadow.trained)
+        add_end_to_end(self.shadow_grad, found[:count])
+        torch._foreach_add_(self.grads, [grad.contiguous() for grad in found[count:]])
         self.losses[: len(values)] += values.detach()
 
     @torch.no_grad()

@@ -15,7 +15,7 @@ from sage.engine.cluster.group import Group
 from sage.engine.optimizer import parameter_groups
 from sage.engine.phases import solve
 from sage.engine.recipe import Recipe
-from sage.engine.step import Report, Step
+from sage.engine.step import Report, Step, blocks_of
 from sage.engine.updater import ema_rate
 from sage.errors import SageError, first_line
 from sage.models.model import Model
@@ -71,7 +71,9 @@ class ZeroStep(Step):
         Left to itself, stage 3 follows each module's output tensors, and loses track of a weight
         that is used outside its module's `forward` or whose module returns a dataclass.
         """
-        in_blocks = {parameter for block in self.blocks for parameter in block.parameters()}
+        in_blocks = {
+            parameter for block in blocks_of(self.model) for parameter in block.parameters()
+        }
         for parameter in root.parameters():
             if parameter not in in_blocks:
                 self.deepspeed.zero.register_external_parameter(root, parameter)

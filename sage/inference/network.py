@@ -1,16 +1,16 @@
 """A model's forward pass for prediction, on the fastest path that its device has."""
 
-import copy
 import logging
 from collections import Counter
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sage.data.batch import Batch
 from sage.device import Device, Recorder
 from sage.errors import first_line
+from sage.models.casting import castable, twin
 from sage.models.model import Model
 from sage.ops.constants import pin_constants
 from sage.ops.deformable import choose_form
@@ -27,7 +27,9 @@ MOST_PIXELS_RECORDED = 2**21
 class Network:
     def __init__(self, model: Model, device: Device) -> None:
         choose_form(device.torch)
-        self.model, self.device = _with_cast_layers(model.to(device.torch).eval(), device), device
+        model = model.to(device.torch).eval()
+        self.model = twin(model, {p: p.detach().to(device.dtype) for p in castable(model)})
+        self.device = device
         self.recorder = device.recorder()
         self._seen: Counter[tuple] = Counter()
         self._replays: dict[tuple, Callable[[Batch], dict[str, Tensor]]] = {}
@@ -50,7 +52,7 @@ class Network:
         return self._replays.get(key, self._run)(batch)
 
     def _run(self, batch: Batch) -> dict[str, Tensor]:
-        with self.device.autocast():
+        with self.device.computing(), self.device.autocast():
             return self.model(batch.to(self.device.torch))
 
     def _record(self, recorder: Recorder, example: Batch) -> Callable[[Batch], dict[str, Tensor]]:
@@ -66,13 +68,3 @@ class Network:
             return {name: tensor.clone() for name, tensor in outputs.items()}
 
         return run
-
-
-def _with_cast_layers(model: Model, device: Device) -> Model:
-    """A twin whose linear layers are cast once, where autocast would do it at every call."""
-    tensors = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
-    for layer in model.modules():
-        if type(layer) is nn.Linear:
-            for parameter in layer.parameters():
-                tensors[id(parameter)] = nn.Parameter(parameter.detach().to(device.dtype), False)
-    return copy.deepcopy(model, tensors)

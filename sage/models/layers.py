@@ -100,12 +100,20 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, stride, padding, dilation, **options)
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = channels_first(x.contiguous())
         if x.is_cpu and self.groups > 1 and self.dilation != (1, 1):
-            # In bfloat16, oneDNN reads uninitialised memory into this kind's weight gradient.
-            with torch.autocast("cpu", enabled=False):
-                return channels_last(super().forward(maps.float())).to(x.dtype)
-        return channels_last(super().forward(maps))
+            return self._interleaved(x, self.dilation[0])
+        return channels_last(super().forward(channels_first(x.contiguous())))
+
+    def _interleaved(self, x: Tensor, gap: int) -> Tensor:
+        """A dilated convolution is a plain one on each of its input's interleaved grids. oneDNN's
+        own depthwise form is slow, and in bfloat16 reads uninitialised memory into its gradient."""
+        _, height, width, _ = x.shape
+        padded = F.pad(x, (0, 0, 0, -width % gap, 0, -height % gap))
+        grids = padded.unflatten(1, (-1, gap)).unflatten(3, (-1, gap)).permute(0, 2, 4, 1, 3, 5)
+        maps = channels_first(grids.flatten(0, 2).contiguous())
+        maps = channels_last(F.conv2d(maps, self.weight, self.bias, 1, "same", 1, self.groups))
+        woven = maps.unflatten(0, (-1, gap, gap)).permute(0, 3, 1, 4, 2, 5)
+        return woven.flatten(3, 4).flatten(1, 2)[:, :height, :width]
 
 
 def conv_unit(inputs: int, outputs: int, norm: str, kernel: int = 3, **options: Any) -> nn.Module:
@@ -175,6 +183,7 @@ class DeformableAttention(nn.Module):
         `reference` is [..., Q, 2] points, [..., Q, 4] cxcywh boxes or [..., Q, 5] rotated boxes,
         in fractions of the canvas.
         """
+        query = query.to(source.dtype)  # once, where autocast would do it for each layer
         offsets = self.offsets(query).float().unflatten(-1, (*self.layout, 2))
         weights = self.weights(query).float().unflatten(-1, (self.layout[0], -1)).softmax(-1)
         reference = reference[..., None, None, None, :]

@@ -42,11 +42,14 @@ def picture_cells(extents: Tensor, shape: tuple[int, int]) -> Tensor:
 
     `extents` is [B, 2]: each picture's (width, height), as a fraction of the canvas.
     """
-    height, width = shape
+    columns, rows = (_cell_starts(cells, extents.device) for cells in shape[::-1])
+    return (rows < extents[:, 1:])[:, :, None] & (columns < extents[:, :1])[:, None, :]
+
+
+@constant
+def _cell_starts(cells: int, device: torch.device) -> Tensor:
     # The margin keeps a rounding error from claiming the first cell of padding.
-    columns = torch.arange(width, device=extents.device) < extents[:, :1] * width - 1e-3
-    rows = torch.arange(height, device=extents.device) < extents[:, 1:] * height - 1e-3
-    return rows[:, :, None] & columns[:, None, :]
+    return (torch.arange(cells, device=device) + 1e-3) / cells
 
 
 def take(rows: Tensor, index: Tensor) -> Tensor:

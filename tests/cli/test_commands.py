@@ -156,3 +156,14 @@ def test_a_file_that_goes_bad_during_a_run_is_named_by_its_worker(
     options = f"--model tiny --work-dir {tmp_path}/run --cfg-options runtime.workers=1".split()
     status, printed = sage("train", "instance", "--data", data, *options)
     assert status == 1 and str(victim) in printed.splitlines()[-1] and "Traceback" not in printed
+
+
+def test_bench_writes_a_trace_over_nothing_but_a_trace(sage, tmp_path):
+    words = ["bench", "detect", "--model", "tiny", "--size", 64, "--repeats", 1, "--profile"]
+    for _ in range(2):
+        assert sage(*words, tmp_path / "trace.json")[0] == 0
+    assert any(
+        event["name"] == "aten::addmm" for event in read(tmp_path / "trace.json")["traceEvents"]
+    )
+    (tmp_path / "labels.json").write_text("{}")
+    assert "not a trace" in sage(*words, tmp_path / "labels.json")[1]

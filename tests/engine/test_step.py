@@ -230,3 +230,19 @@ def test_cuda_fast_path_follows_the_eager_one(shapes, compiled):
         curves.append([sum(report.losses.values()) for report in run(step, stream, range(10))])
     assert step.path == ("compiled blocks and graphs" if compiled else "graphs")
     assert curves[1] == pytest.approx(curves[0], rel=0.05)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_weights_cast_once_give_autocasts_gradients(shapes, frozen):
+    recipe = tiny_recipe({"runtime.precision": "bf16", "optimizer.vit_lr_scale": 1 - frozen})
+    step, stream = tiny_step(recipe), stream_of(recipe, shapes)
+    run(step, stream, [1])  # so that stale casts would show
+    step.model.set_progress(0.5)
+    with step.device.autocast():
+        terms = step.model(*stream[2], mode="loss")
+    expected = torch.autograd.grad(sum(terms.values()), step.updater.parameters)
+    step.updater.update = lambda: None
+    run(step, stream, [2])
+    found = (parameter.grad for parameter in step.updater.parameters)
+    assert step.phases.model.head.decoder.place[0].weight.dtype == torch.bfloat16
+    assert_same_gradients(*(dict(enumerate(grads)) for grads in (expected, found)))

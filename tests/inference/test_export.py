@@ -20,7 +20,7 @@ def test_an_export_is_standard_and_agrees_with_pytorch_at_any_batch_size(fitted,
     runner, path = fitted(name), tmp_path / "model.onnx"
     model, photos = sage.load(runner.files.last), [*map(read_image, runner.dataset.splits["train"])]
     photos = [*photos, *(photo[:40] for photo in photos)]
-    assert export.export(model.module, path, photos) < 1e-3
+    assert export.export(model.net, path, photos) < 1e-3
 
     graph = onnx.load(path)
     onnx.checker.check_model(graph)

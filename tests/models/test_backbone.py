@@ -11,6 +11,7 @@ from sage.models.backbone import SageBackbone, SageSettings
 from sage.models.backbone import enhancements as parts
 from sage.models.backbone.annealing import AnnealingSettings
 from sage.models.backbone.vit import Vit, VitSettings
+from sage.models.layers import Conv
 from tests.helpers import gradients, shake, tiny_recipe
 
 ONE, ZERO = torch.ones(()), torch.zeros(())
@@ -197,3 +198,9 @@ def test_aggregation_learns_and_then_freezes():
     torch.testing.assert_close(outputs[0], torch.tensordot(start, torch.stack(layers), 1))
     assert not outputs[0].equal(outputs[1])
     assert outputs[2].equal(outputs[3]) and outputs[2].equal(outputs[4])
+
+
+def test_a_dilated_depthwise_convolution_equals_torchs():
+    conv, maps = Conv(4, 4, kernel=7, dilation=3, groups=4), torch.randn(2, 11, 6, 4)
+    expected = torch.nn.Conv2d.forward(conv, maps.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    torch.testing.assert_close(conv(maps), expected)

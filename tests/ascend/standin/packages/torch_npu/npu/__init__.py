@@ -42,8 +42,8 @@ def set_device(index):
     assert index == 0
 
 
-def get_device_properties(device=None):
-    return SimpleNamespace(total_memory=64 * 2**30)
+def mem_get_info():
+    return 60 * 2**30, 64 * 2**30
 
 
 def get_device_name(index):
