@@ -115,16 +115,22 @@ class SageModel:
         detector: "SageModel | None" = None,
     ) -> Iterator[BaseDataElement]:
         """As `predict`, a sample at a time. In a folder, bad files are logged and skipped."""
-        pipeline = Pipeline(self.predictor, threshold, detector and detector.predictor, tile)
+        pipeline = Pipeline(self.predictor, threshold, _predictor_of(detector), tile)
         lenient = isinstance(source, str | PathLike) and Path(source).is_dir()
         on_error = logger.error if lenient else None
         for sample, prediction in pipeline(samples_of(source, on_error), on_error):
             yield self._data_sample(sample, prediction)
 
-    def draw(self, source: Input, threshold: float = THRESHOLD, **options: Any) -> Image.Image:
-        """One image with its prediction drawn on it. `options` are those of `predict`."""
-        detector = options.pop("detector", None)
-        pipeline = Pipeline(self.predictor, threshold, detector and detector.predictor, **options)
+    def draw(
+        self,
+        source: Input,
+        threshold: float = THRESHOLD,
+        *,
+        tile: int | None = None,
+        detector: "SageModel | None" = None,
+    ) -> Image.Image:
+        """One image with its prediction drawn on it."""
+        pipeline = Pipeline(self.predictor, threshold, _predictor_of(detector), tile)
         sample, prediction = next(pipeline(islice(samples_of(source), 1)))
         return get_task(self.task).draw(read_image(sample), prediction, self.net.spec.classes)
 
@@ -149,7 +155,7 @@ class SageModel:
             "ignore_index": ignore_index,
         }
         with _speaking():
-            return score_on(self.predictor, root, Group(), choices, detector and detector.predictor)
+            return score_on(self.predictor, root, Group(), choices, _predictor_of(detector))
 
     def export(self, path: File, images: Input | Iterable[Input] | None = None) -> Path:
         """Write an ONNX file, checked on `images`: by default the run's own, or generated ones."""
@@ -179,6 +185,10 @@ class SageModel:
         if is_video(sample.path):
             result.set_metainfo({"frame_id": sample.id})
         return result
+
+
+def _predictor_of(model: SageModel | None) -> Predictor | None:
+    return None if model is None else model.predictor
 
 
 def _speaking() -> AbstractContextManager:

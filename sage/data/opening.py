@@ -108,7 +108,7 @@ def read_dataset(
         return _checked(mm.read(layout, source, classes), "mm config", layout, testing)
     layout = _layout(source, settings)
     described = layout.description and read_text(layout.description)
-    index = Index(layout, (among and [kind.name for kind in among], classes, testing, described))
+    index = Index(layout, ([kind.name for kind in among or ()], classes, testing, described))
     if (dataset := index.load()) is None:
         with _without_garbage_collection():
             if (found := _choose(layout, among)) is None:

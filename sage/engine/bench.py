@@ -89,7 +89,7 @@ def _work(model: Model, batches: list[Batch], device: Device) -> float:
     model, image = model.to(device.torch), batches[0].map(lambda tensor: tensor[:1])
     with FlopCounterMode(display=False) as counter:
         with device.autocast():
-            loss = sum(model(image.to(device.torch), "loss").values())
+            loss = torch.stack([*model(image.to(device.torch), "loss").values()]).sum()
         torch.autograd.grad(
             loss, [p for p in model.parameters() if p.requires_grad], allow_unused=True
         )

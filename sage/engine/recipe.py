@@ -2,7 +2,6 @@
 
 import copy
 import math
-from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -190,9 +189,10 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
 
 def _with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     def written(key: str) -> Any:
-        return reduce(
-            lambda part, name: isinstance(part, dict) and part.get(name), key.split("."), values
-        )
+        part: Any = values
+        for name in key.split("."):
+            part = part.get(name) if isinstance(part, dict) else None
+        return part
 
     automatic = [key for key in STAND_INS if written(key) == "auto"]
     changes = {key: STAND_INS[key] for key in automatic}

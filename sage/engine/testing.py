@@ -24,7 +24,7 @@ def score_on(
 ) -> dict[str, float]:
     """`choices` are data settings. Those that are None stay as they were in training."""
     spec = predictor.model.spec
-    proposer = detector and Proposer(detector, predictor, DETECTOR_THRESHOLD)
+    proposer = Proposer(detector, predictor, DETECTOR_THRESHOLD) if detector else None
     given = {name: value for name, value in choices.items() if value is not None}
     settings = parse(type(spec.data), spec.data.model_dump() | given, "the options")
     dataset = read_checked(predictor.task, root, group, settings, spec.classes)

@@ -53,7 +53,9 @@ class Updater:
             ordered, [*self.shadow.parts(self.shadow_grad), *self.grads], strict=True
         ):
             parameter.grad = grad
-        used = dict(zip(self.model.parameters(), self.shadow.model.parameters(), strict=True))
+        used: dict[Tensor, Tensor] = dict(
+            zip(self.model.parameters(), self.shadow.model.parameters(), strict=True)
+        )
         self.inputs = [used[parameter] for parameter in ordered]
 
     def _build_optimizer(self, settings: OptimizerSettings) -> torch.optim.Optimizer:

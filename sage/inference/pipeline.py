@@ -26,7 +26,7 @@ class Pipeline:
         if not 0 <= threshold <= 1:
             raise SageError(f"The threshold is a score from 0 to 1, not {threshold}.")
         self.predictor, self.threshold, self.tile = predictor, threshold, tile
-        self.proposer = detector and Proposer(detector, predictor, threshold)
+        self.proposer = Proposer(detector, predictor, threshold) if detector else None
         (detector or predictor).tile_side(tile)  # refused now, before anything is written
 
     def __call__(

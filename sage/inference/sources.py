@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -49,7 +50,7 @@ def samples_of(source: Input | Iterable[Input], on_error: OnError = None) -> Ite
         raise SageError(f"Cannot predict a {type(source).__name__}. Give a path, image or array.")
 
 
-def _pixels(source: object) -> np.ndarray:
+def _pixels(source: Any) -> np.ndarray:
     try:
         if isinstance(source, Image.Image):
             return to_rgb(ImageOps.exif_transpose(source))
@@ -65,7 +66,7 @@ def _pixels(source: object) -> np.ndarray:
     ):
         raise SageError(
             f"An array must be uint8 RGB of [height, width, 3], not {values.dtype} of "
-            f"{list(np.shape(source))}."  # type: ignore[arg-type]
+            f"{list(np.shape(source))}."
         )
     # A copy, since a camera's loop may refill its array before this one's batch is run.
     return values[..., [0, 0, 0] if values.shape[2] == 1 else [0, 1, 2]].copy(order="C")

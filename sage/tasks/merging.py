@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -101,7 +102,7 @@ def _links(objects: Objects, sources: np.ndarray, frames: np.ndarray) -> Iterato
                     yield iou, rows[a], others[b]
 
 
-def _touch(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _touch(a: np.ndarray, b: np.ndarray) -> Any:
     return ((a[:, None, :2] < b[:, 2:]) & (a[:, None, 2:] > b[:, :2])).all(2)
 
 
