@@ -23,6 +23,7 @@ from sage.tasks.base import Look
 
 logger = logging.getLogger(__name__)
 
+LARGER_THAN_VIDEO = 4096
 FAR_LARGER = 4
 """Than the training images: tiles may then be what the user wants."""
 
@@ -95,7 +96,8 @@ class Predictor:
 
     def _hint_at_tiles(self, sample: Sample, size: tuple[int, int]) -> None:
         usual = self.model.spec.data.side
-        if usual and max(size) > FAR_LARGER * usual and self.task.takes_tiles and not self._hinted:
+        large = usual and max(size) > max(FAR_LARGER * usual, LARGER_THAN_VIDEO)
+        if large and self.task.takes_tiles and not self._hinted:
             self._hinted = True
             logger.warning(
                 f"{sample.path} is {max(size)} px long, and training's images were about {usual}. "

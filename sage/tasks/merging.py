@@ -14,6 +14,7 @@ from sage.data.tiles import Tile
 
 SAME_OBJECT = 0.5
 """The IoU of two tiles' objects, within the part that both tiles show."""
+COVERED = 0.5
 MARGIN = 0.015
 """As a share of a tile: an object this near to an edge inside the image may be cut by it."""
 
@@ -35,18 +36,30 @@ def merge_objects(parts: Iterable[tuple[Tile, Objects]], size: tuple[int, int]) 
     frames = np.array([tile.box for tile in tiles])
     sources = np.repeat(np.arange(len(tiles)), [len(found) for found in moved])
     objects = Objects.joined(moved)
-    assert objects.scores is not None
+    scores = objects.scores
+    assert scores is not None
     whole = _inside(objects.boxes, frames[sources], size)
-    merged = [objects[:0]]
+    merged, cut = [objects[:0]], []
     for rows in _groups(objects, sources, frames):
         if whole[rows].any():
-            merged.append(objects[[max(rows, key=lambda r: (whole[r], objects.scores[r]))]])  # type: ignore[index]
+            merged.append(objects[[max(rows, key=lambda r: (whole[r], scores[r]))]])
         elif len(rows) > 1 or not _inside(objects.boxes[rows], frames, size).any():
+            cut.append(len(merged) - 1)
             merged.append(_joined(objects[rows], size))
         # Otherwise it is a piece of something that another tile shows whole, and has judged.
     found = Objects.joined(merged)
+    found = found[np.setdiff1d(np.arange(len(found)), [r for r in cut if _is_a_part(found, r)])]
     assert found.scores is not None
     return found[np.argsort(-found.scores, kind="stable")]
+
+
+def _is_a_part(found: Objects, row: int) -> bool:
+    """The tip of a shape has a box unlike any part of the shape's own, but lies within it."""
+    boxes, box = found.boxes, found.boxes[row]
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    shared = (np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])).clip(0).prod(1)
+    larger = (found.labels == found.labels[row]) & (areas > areas[row])
+    return bool((shared[larger] > COVERED * areas[row]).any())
 
 
 def _moved(found: Objects, tile: Tile, size: tuple[int, int]) -> Objects:

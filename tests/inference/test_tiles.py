@@ -62,6 +62,14 @@ def test_every_object_comes_out_once_and_whole(seed, rotated):
         assert (sum(masks.decode(mask, (400, 300)) for mask in found.masks) == (owner > 0)).all()
 
 
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(8, 90))
+def test_a_pointed_object_on_any_seam_comes_out_once(x, y, radius):
+    corners = np.array([[0, -radius], [radius, radius // 2], [-radius, radius // 2]])
+    owner = cv2.fillPoly(np.zeros((300, 300), np.uint8), [corners + 100 + np.array([x, y])], 1)
+    tiles = cut_into_tiles((300, 300), 100)
+    assert len(merge_objects([(t, seen_in(t, owner, False)) for t in tiles], (300, 300))) == 1
+
+
 @pytest.mark.parametrize("name", ["instance", "oriented", "semantic", "ospc", "pdfnet"])
 def test_a_tile_is_predicted_as_it_would_be_alone(fitted, name):
     runner = fitted(name)
