@@ -33,7 +33,7 @@ $(ASCEND_WHEELS): | $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	@# MMSegmentation brings a second OpenCV, which needs libGL. The one installed last is used.
+	@# The MM libraries bring a second OpenCV, which needs libGL. The one installed last is used.
 	$(BIN)/python -m pip install --quiet --force-reinstall --no-deps \
 		$$($(BIN)/python -m pip freeze | grep ^opencv-python-headless==)
 	touch $@

@@ -7,8 +7,10 @@ FROM ${BASE}
 COPY . /opt/sage
 WORKDIR /opt/sage
 # The pins keep pip from replacing the torch that this image's torch-npu was built for.
+# The MM libraries bring a second OpenCV, which needs libGL. The one installed last is used.
 # hadolint ignore=DL3013
 RUN python3 -m pip install --no-cache-dir \
-    torch==2.7.1 torchvision==0.22.1 mx-driving==26.2.0.post2 ".[deepspeed]"
+    torch==2.7.1 torchvision==0.22.1 mx-driving==26.2.0.post2 ".[deepspeed]" \
+    && python3 -m pip install --no-cache-dir --force-reinstall --no-deps "opencv-python-headless<4.13"
 
 CMD ["tools/sage.sh", "doctor"]
