@@ -20,7 +20,7 @@ from sage.errors import SageError
 from sage.inference.export import CHECKED_IMAGES, export
 from sage.inference.pipeline import Pipeline
 from sage.inference.predictor import Predictor
-from sage.inference.sources import IN_MEMORY, Input, is_one_image, samples_of
+from sage.inference.sources import IN_MEMORY, Input, is_folder, is_one_image, samples_of
 from sage.inference.video import is_video
 from sage.models.file import load_model
 from sage.models.standalone import FeatureBackbone
@@ -116,8 +116,7 @@ class SageModel:
     ) -> Iterator[BaseDataElement]:
         """As `predict`, a sample at a time. In a folder, bad files are logged and skipped."""
         pipeline = Pipeline(self.predictor, threshold, _predictor_of(detector), tile)
-        lenient = isinstance(source, str | PathLike) and Path(source).is_dir()
-        on_error = logger.error if lenient else None
+        on_error = logger.error if is_folder(source) else None
         for sample, prediction in pipeline(samples_of(source, on_error), on_error):
             yield self._data_sample(sample, prediction)
 
@@ -131,7 +130,9 @@ class SageModel:
     ) -> Image.Image:
         """One image with its prediction drawn on it."""
         pipeline = Pipeline(self.predictor, threshold, _predictor_of(detector), tile)
-        sample, prediction = next(pipeline(islice(samples_of(source), 1)))
+        if not is_one_image(source):
+            raise SageError("draw takes one image. For folders and video, use `sage predict`.")
+        ((sample, prediction),) = pipeline(samples_of(source))
         return get_task(self.task).draw(read_image(sample), prediction, self.net.spec.classes)
 
     def evaluate(
@@ -160,9 +161,10 @@ class SageModel:
     def export(self, path: File, images: Input | Iterable[Input] | None = None) -> Path:
         """Write an ONNX file, checked on `images`: by default the run's own, or generated ones."""
         samples = self._own_samples() if images is None else samples_of(images)
+        path = Path(path).expanduser()
         with _speaking():
-            export(self.net, Path(path), [*map(read_image, islice(samples, CHECKED_IMAGES))])
-        return Path(path)
+            export(self.net, path, [*map(read_image, islice(samples, CHECKED_IMAGES))])
+        return path
 
     def _own_samples(self) -> Iterable[Sample]:
         from sage.engine.train import usual_data

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 THRESHOLD = 0.3
@@ -29,5 +30,7 @@ def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(options.get("cfg_options") or ())
     for option, key in SETTINGS.items():
         if (value := options.get(option)) is not None:
-            settings[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            text = os.fspath(value) if isinstance(value, os.PathLike) else value
+            at_home = isinstance(text, str) and text.startswith("~/")
+            settings[key] = str(Path(text).expanduser()) if at_home else text
     return settings

@@ -164,13 +164,7 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
         written = _merge({"data": {"root": str(path)}}, written)  # see sage.data.formats.mm
     values |= {key: value for key, value in written.items() if not key.startswith("_")}
 
-    if (init := options.get("model.init")) and not {"model.size", "model.weights"} & options.keys():
-        spec = read_spec(Path(str(init)))
-        options = {"model.size": spec.size} | options
-        kind = options.get("model.encoder", values.get("model", {}).get("encoder"))
-        part = "swin" if kind == "swin" else "vit"
-        if encoder := spec.backbone.model_dump().get(part):
-            options = {f"model.backbone.{part}": encoder} | options
+    options = _implied_by_weights(values, options) | options
     if size := SIZES.get(str(options.get("model.size"))):
         options = size.recipe | options
     if "train.epochs" in options:
@@ -185,6 +179,24 @@ def load_recipe(name: str, options: dict[str, Any] | None = None) -> Recipe:
         raise SageError(f"Bad custom_imports in {source}: {first_line(error)}") from None
     filled = _with_model_filled_in(recipe, source)
     return recipe if "model.size" in recipe.automatic else filled
+
+
+def _implied_by_weights(values: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """A model to start from sets the size and the encoder, and named weights an automatic size."""
+    model = _apply(values, options).get("model")
+    if not isinstance(model, dict) or "model.size" in options:
+        return {}
+    automatic, weights = model.get("size") == "auto", model.get("weights")
+    if (init := model.get("init")) and "model.weights" not in options:
+        if not automatic and "model.init" not in options:
+            return {}
+        spec, part = read_spec(Path(str(init))), "swin" if model.get("encoder") == "swin" else "vit"
+        encoder = spec.backbone.model_dump().get(part)
+        return {"model.size": spec.size} | ({f"model.backbone.{part}": encoder} if encoder else {})
+    if automatic and weights not in ("pretrained", "none", None):
+        named = (key for key in ("b", "l") if f"_{SIZES[key].name}_" in str(weights))
+        return {"model.size": next(named, "s")}
+    return {}
 
 
 def _with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:

@@ -60,6 +60,8 @@ class SageRunner(Runner):
         self.position = Position() if saved is None else saved.position
         if len(set(group.gather(self.position.step))) > 1:
             raise SageError(f"The ranks see different checkpoints in {self.files.checkpoints}.")
+        if saved is None:
+            group.on_main(self.files.set_models_aside)
         self.history = History(self.files.history, self.position.step)
         # Scoring has its own copy, so that it never disturbs graphs, compiled blocks or shards.
         self.scored_model = copy.deepcopy(model)
@@ -158,7 +160,10 @@ class SageRunner(Runner):
             if self.group.is_main:
                 write_json(self.files.metrics, metrics)
                 self.record(self.iter, {f"val/{k}": v for k, v in metrics.items() if "/" not in k})
-                write_report(self, predictor, found)
+                try:
+                    write_report(self, predictor, found)
+                except Exception as error:  # a picture is not worth a run
+                    logger.warning(f"The report was not written: {error!r}")
         self.scored_model.cpu()
         self.call_hook("after_val_epoch", metrics=metrics)
         self.call_hook("after_val")

@@ -1,8 +1,10 @@
 """A run's folder: its lock, its config, and the files that it leaves."""
 
 import fcntl
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ from sage.engine.recipe import Recipe
 from sage.errors import SageError, some
 from sage.files import read_json, remove_drafts, write_json
 from sage.settings import parse
+
+logger = logging.getLogger(__name__)
 
 _NO_DIFFERENCE = (
     "runtime.",
@@ -90,6 +94,15 @@ class WorkDir:
             raise SageError(
                 f"{self.path} holds a run with a different configuration:\n  {listed}\n"
                 "Repeat its command to resume it, or choose another --work-dir."
+            )
+
+    def set_models_aside(self) -> None:
+        """A run that starts afresh, for want of a checkpoint, must not replace a trained model."""
+        for path in (path for path in (self.best, self.last) if path.exists()):
+            names = (path.with_stem(f"{path.stem}_earlier_{number}") for number in count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            logger.warning(
+                f"There is no checkpoint, so training starts again. {path} is now {kept}."
             )
 
     def write_config(self, recipe: Recipe) -> None:

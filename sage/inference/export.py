@@ -89,14 +89,15 @@ def export(model: Model, path: Path, images: Sequence[np.ndarray] = ()) -> float
         found = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
         errors = _differences([tensor.numpy() for tensor in expected], found, task.ranks)
         # Rounding can tip which query is chosen, in one image. A wrong graph is wrong in most.
-        if not np.median(errors) <= TOLERANCE:
+        if not (np.median(errors) if task.ranks else errors.max()) <= TOLERANCE:
             raise SageError(
                 f"The export differs from PyTorch by {errors.max():.2g}, so it was not kept. "
                 "Please report this, with the output of 'sage doctor'."
             )
-    logger.info(
+    logger.log(
+        logging.INFO if errors.max() <= TOLERANCE else logging.WARNING,
         f"Wrote {path}. On {len(errors)} images, its outputs in ONNX Runtime are within "
-        f"{errors.max():.1e} of PyTorch's."
+        f"{errors.max():.1e} of PyTorch's.",
     )
     return float(errors.max())
 

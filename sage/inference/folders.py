@@ -2,7 +2,10 @@
 
 import json
 import logging
+import math
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +15,11 @@ from PIL import Image
 from tqdm import tqdm
 
 from sage.data.formats.layout import LABEL_ENDING
-from sage.data.images import find_images, read_image, upright_size
+from sage.data.images import find_images, read_image, size_of, upright_size
 from sage.data.marks import MARK
 from sage.data.parallel import ahead
 from sage.data.sample import Sample
-from sage.errors import SageError, handing_over, some
+from sage.errors import SageError, Stopped, handing_over, some
 from sage.files import replacing
 from sage.inference.drawings import RESULTS, save_marked
 from sage.inference.explaining import with_explanation
@@ -24,6 +27,10 @@ from sage.inference.pipeline import Pipeline
 from sage.inference.video import is_video, length_and_rate, read_frames, writing_video
 
 logger = logging.getLogger(__name__)
+
+LONGEST_JPEG = 65_500
+LARGE_PIXELS = 2**24
+_one_at_a_time = threading.Lock()  # drawing a large image takes several copies of it
 
 
 def predict_files(
@@ -41,14 +48,21 @@ def predict_files(
     if labels is not None:
         photos = _with_label_maps(photos, labels, pipeline)
     total, separator = len(photos) + sum(length_and_rate(path)[0] for path in videos), ""
+    if earlier := sum(drawing.exists() for drawing in plan.values()):
+        logger.info(f"Replacing {earlier} earlier drawings in {out}")
+    finished = False
     with replacing(out / RESULTS) as draft, draft.open("w") as file:
         file.write("[")
         found = job.everything(photos, {path: ids[path] for path in videos})
-        for entries in tqdm(found, total=total, unit="image", leave=False, disable=None):
-            for entry in entries:
-                file.write(f"{separator}\n{json.dumps(entry)}")
-                separator = ","
+        with suppress(KeyboardInterrupt):  # what was found until then is kept
+            for entries in tqdm(found, total=total, unit="image", leave=False, disable=None):
+                for entry in entries:
+                    file.write(f"{separator}\n{json.dumps(entry)}")
+                    separator = ","
+            finished = True
         file.write("\n]\n")
+    if not finished:
+        raise Stopped(f"Stopped. {out / RESULTS} has the results so far.")
     logger.info(f"Wrote {len(plan) - job.failed} drawings and {RESULTS} to {out}")
     return job.failed
 
@@ -82,9 +96,12 @@ class _Job:
 
     def _photo(self, sample: Sample, prediction: Any) -> list[dict]:
         drawing = self.plan[sample.path]
-        save_marked(self._draw(sample, prediction), drawing)
         where = {"image_id": sample.id, "file_name": sample.path.as_posix()}
-        return self._entries(where, prediction, drawing.with_suffix(".png"))
+        with _one_at_a_time if math.prod(size_of(sample)) > LARGE_PIXELS else nullcontext():
+            picture = self._draw(sample, prediction)
+            picture.thumbnail((LONGEST_JPEG, LONGEST_JPEG))
+            save_marked(picture, drawing)
+            return self._entries(where, prediction, drawing.with_suffix(".png"))
 
     def _frame(self, sample: Sample, prediction: Any) -> tuple[Image.Image, list[dict]]:
         where = {"file_name": sample.path.as_posix(), "frame": sample.id}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import accumulate, groupby, islice
 from typing import Any
 
 from sage.data.batch import Example, collate
@@ -65,7 +65,9 @@ class Predictor:
         runs = islice(_runs(samples, length), share.start, None, share.step)
         mine = (sample for run in runs for sample in run)
         with closing(ahead(lambda s: self._load(s, side), mine, self.workers, length)) as loaded:
-            for run in _runs(loaded, length):
+            for run in (
+                part for whole in _runs(loaded, length) for part in _by_views(whole, length)
+            ):
                 for item, looks in zip(run, self._look(run), strict=True):
                     with handing_over(on_error):
                         yield item.sample, self._finish(item, looks, threshold)
@@ -73,13 +75,15 @@ class Predictor:
     def tile_side(self, tile: int | None) -> int | None:
         spec = self.model.spec
         own = self.task.own_tile(spec.image)
-        if tile is None:
+        if tile is None or tile is False:
             return own
         if not self.task.takes_tiles:
             raise SageError(f"A {spec.task} model looks at whole images, and takes no tiles.")
-        if tile and tile < 32:
+        if tile in (0, True):
+            return own or spec.data.side or spec.image.size
+        if not tile >= 32:
             raise SageError(f"A tile must be at least 32 px wide, not {tile}.")
-        return tile or own or spec.data.side or spec.image.size
+        return int(min(tile, own or tile))  # a model that never shrinks images sees no more
 
     def _load(self, sample: Sample, side: int | None) -> _Loaded:
         try:
@@ -125,11 +129,18 @@ class Predictor:
         if not item.tiles:
             return self.task.decode(looks, sample, classes, threshold)
         image = read_image(sample)
-        side = max(item.tiles[0].size)  # so that none is cut up again
+        side = max(*item.tiles[0].size, 32)  # so that none is cut up again
         parts = (Sample(sample.path, sample.id, pixels=image[tile.area]) for tile in item.tiles)
         found = (prediction for _, prediction in self.predict(parts, threshold, tile=side))
         whole = replace(sample, size=(image.shape[1], image.shape[0]))
         return self.task.merge(zip(item.tiles, found, strict=True), whole, classes)
+
+
+def _by_views(run: list[_Loaded], most: int) -> Iterator[list[_Loaded]]:
+    """All of a run's outputs are held at once, and an image may have dozens of windows."""
+    ends = accumulate(len(item.examples) for item in run)
+    for _, part in groupby(run, lambda _: max(next(ends) - 1, 0) // most):
+        yield list(part)
 
 
 def _runs(items: Iterable[Any], length: int) -> Iterator[list[Any]]:

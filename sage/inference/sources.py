@@ -18,9 +18,13 @@ Input = str | PathLike[str] | Image.Image | np.ndarray
 IN_MEMORY = Path()
 
 
+def is_folder(source: object) -> bool:
+    return isinstance(source, str | PathLike) and Path(source).expanduser().is_dir()
+
+
 def is_one_image(source: object) -> bool:
     if isinstance(source, str | PathLike):
-        return not (Path(source).is_dir() or is_video(Path(source)))
+        return not (is_folder(source) or is_video(Path(source)))
     return isinstance(source, Image.Image) or 0 < getattr(source, "ndim", 0) < 4
 
 

@@ -14,7 +14,9 @@ from sage.data.tiles import Tile
 
 SAME_OBJECT = 0.5
 """The IoU of two tiles' objects, within the part that both tiles show."""
-COVERED = 0.5
+SAME_LONG_OBJECT = 0.02
+"""The same for two that both cross all of that part. The box of a slanting piece says little."""
+COVERED = 0.6
 MARGIN = 0.015
 """As a share of a tile: an object this near to an edge inside the image may be cut by it."""
 
@@ -41,8 +43,10 @@ def merge_objects(parts: Iterable[tuple[Tile, Objects]], size: tuple[int, int]) 
     whole = _inside(objects.boxes, frames[sources], size)
     merged, cut = [objects[:0]], []
     for rows in _groups(objects, sources, frames):
-        if whole[rows].any():
-            merged.append(objects[[max(rows, key=lambda r: (whole[r], scores[r]))]])
+        best = max(rows, key=lambda row: (whole[row], scores[row]))
+        around = masks.box_around(objects.boxes[rows].ravel().tolist())
+        if whole[best] and _areas(objects.boxes[best]) > COVERED * _areas(np.array(around)):
+            merged.append(objects[[best]])
         elif len(rows) > 1 or not _inside(objects.boxes[rows], frames, size).any():
             cut.append(len(merged) - 1)
             merged.append(_joined(objects[rows], size))
@@ -56,10 +60,14 @@ def merge_objects(parts: Iterable[tuple[Tile, Objects]], size: tuple[int, int]) 
 def _is_a_part(found: Objects, row: int) -> bool:
     """The tip of a shape has a box unlike any part of the shape's own, but lies within it."""
     boxes, box = found.boxes, found.boxes[row]
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    areas = _areas(boxes)
     shared = (np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])).clip(0).prod(1)
     larger = (found.labels == found.labels[row]) & (areas > areas[row])
     return bool((shared[larger] > COVERED * areas[row]).any())
+
+
+def _areas(boxes: np.ndarray) -> Any:
+    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
 
 
 def _moved(found: Objects, tile: Tile, size: tuple[int, int]) -> Objects:
@@ -95,24 +103,33 @@ def _groups(objects: Objects, sources: np.ndarray, frames: np.ndarray) -> list[l
 
 
 def _links(objects: Objects, sources: np.ndarray, frames: np.ndarray) -> Iterator[tuple]:
-    outlines, by_tile = objects.outlines().astype(np.float32), defaultdict(list)
+    by_tile = defaultdict(list)
     for row, source in enumerate(sources):
         by_tile[source].append(row)
     for tile, rows in by_tile.items():
         for other in np.flatnonzero(_touch(frames[[tile]], frames)[0]):
-            if other <= tile or not (others := by_tile.get(other)):
-                continue
-            low, high = (
-                np.maximum(*frames[[tile, other], :2]),
-                np.minimum(*frames[[tile, other], 2:]),
-            )
-            shared = np.array([low, [high[0], low[1]], high, [low[0], high[1]]], np.float32)
-            near = _touch(objects.boxes[rows], objects.boxes[others])
-            for a, b in np.argwhere(near & (objects.labels[rows, None] == objects.labels[others])):
-                if (
-                    iou := _iou_within(outlines[rows[a]], outlines[others[b]], shared)
-                ) > SAME_OBJECT:
-                    yield iou, rows[a], others[b]
+            if other > tile and (others := by_tile.get(other)):
+                pairs = _alike(objects[rows], objects[others], frames[tile], frames[other])
+                yield from ((iou, rows[a], others[b]) for iou, a, b in pairs)
+
+
+def _alike(
+    first: Objects, second: Objects, frame: np.ndarray, other: np.ndarray
+) -> Iterator[tuple]:
+    """The IoU and rows of the objects of two tiles that may be one."""
+    low, high = np.maximum(frame[:2], other[:2]), np.minimum(frame[2:], other[2:])
+    shared = np.array([low, [high[0], low[1]], high, [low[0], high[1]]], np.float32)
+    margin, apart = 3 * MARGIN * (frame[2:] - frame[:2]), frame[:2] != other[:2]
+    crossing = [
+        ((found.boxes[:, :2] < low + margin) & (found.boxes[:, 2:] > high - margin) & apart).any(1)
+        for found in (first, second)
+    ]
+    ours, theirs = (found.outlines().astype(np.float32) for found in (first, second))
+    near = _touch(first.boxes, second.boxes) & (first.labels[:, None] == second.labels)
+    for a, b in np.argwhere(near):
+        least = SAME_LONG_OBJECT if crossing[0][a] and crossing[1][b] else SAME_OBJECT
+        if (iou := _iou_within(ours[a], theirs[b], shared)) > least:
+            yield iou, a, b
 
 
 def _touch(a: np.ndarray, b: np.ndarray) -> Any:

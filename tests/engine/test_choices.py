@@ -62,3 +62,11 @@ def test_choices_are_told_stored_and_kept_on_another_device(sage, shapes, tmp_pa
     monkeypatch.setattr(training, "choose", lambda *_: {"train.batch": 16})
     assert "already complete" in sage(*words, "--size", 32)[1]
     assert json.loads((tmp_path / "config.json").read_text())["train"]["batch"] == 4
+
+
+@pytest.mark.parametrize(
+    ("weights", "size"), [("vit_base_patch14_reg4_dinov2", "b"), ("x.pt", "s")]
+)
+def test_named_weights_fix_the_size(weights, size):
+    recipe = load_recipe("detect", {"model.weights": weights})
+    assert recipe.model.size == size and "model.size" not in recipe.automatic

@@ -82,3 +82,11 @@ def test_a_failed_save_keeps_the_earlier_checkpoint(recipe, tmp_path, monkeypatc
 
 def test_epochs_become_steps():
     assert load_recipe("instance", {"train.epochs": 3}).train.total_steps(images=100) == 38
+
+
+def test_a_run_whose_checkpoints_are_gone_keeps_its_trained_models(recipe):
+    files = train(recipe).files
+    best = files.best.read_bytes()
+    shutil.rmtree(files.checkpoints)
+    crash(recipe, 1)
+    assert (files.path / "best_earlier_1.safetensors").read_bytes() == best

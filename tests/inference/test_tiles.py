@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 
-import sage
+import sage as package
 from sage.data import masks
 from sage.data.images import read_image
 from sage.data.sample import Objects, mask_column
@@ -70,10 +70,19 @@ def test_a_pointed_object_on_any_seam_comes_out_once(x, y, radius):
     assert len(merge_objects([(t, seen_in(t, owner, False)) for t in tiles], (300, 300))) == 1
 
 
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(8, 90), st.integers(0, 179))
+def test_a_slanting_bar_across_any_tiles_comes_out_once(x, y, reach, degrees):
+    middle, way = np.array([100 + x, 100 + y]), np.exp(1j * np.radians(degrees)) * reach
+    ends = (middle + np.array([[way.real, way.imag], [-way.real, -way.imag]])).astype(int).tolist()
+    owner = cv2.line(np.zeros((300, 300), np.uint8), *ends, 1, 4)
+    tiles = cut_into_tiles((300, 300), 100)
+    assert len(merge_objects([(t, seen_in(t, owner, False)) for t in tiles], (300, 300))) == 1
+
+
 @pytest.mark.parametrize("name", ["instance", "oriented", "semantic", "ospc", "pdfnet"])
 def test_a_tile_is_predicted_as_it_would_be_alone(fitted, name):
     runner = fitted(name)
-    model, photo = sage.load(runner.files.last), read_image(runner.dataset.splits["train"][0])
+    model, photo = package.load(runner.files.last), read_image(runner.dataset.splits["train"][0])
     large = np.pad(photo, ((96, 0), (144, 0), (0, 0)), "edge")
     alone, tiled = model.predict(photo), model.predict(large, tile=64 if name == "ospc" else 0)
     assert tiled.ori_shape == (160, 208)
@@ -106,3 +115,6 @@ def test_large_scenes_of_specks_are_trained_and_scored_at_their_own_resolution(s
         "train", "detect", "--data", tmp_path / "data", *options, *tiny, "runtime.device=cpu"
     )
     assert status == 0 and "image.size=384, image.fit=none" in printed
+    model, photo = package.load(tmp_path / "run/last.safetensors"), tmp_path / "data/a.png"
+    boxes = [model.predict(photo, 0, tile=tile).pred_instances.bboxes for tile in (None, 900)]
+    assert boxes[0].equal(boxes[1]) and boxes[0].max() > 800

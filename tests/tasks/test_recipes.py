@@ -54,6 +54,7 @@ def test_a_recipe_trains_saves_loads_tests_and_predicts(sage, generated, tmp_pat
 @pytest.mark.parametrize("name", [name for name in TASKS if not get_task(name).refusal])
 def test_a_head_overfits_a_few_images(fitted, name):
     task, runner = get_task(name), fitted(name)
+    assert "data:image/jpeg" in runner.files.report.read_text()
     predictor = Predictor(load_model(runner.files.last), runner.device)
     metrics = evaluate(predictor, runner.dataset.splits["train"], runner.group)
     assert (
