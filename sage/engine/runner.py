@@ -225,7 +225,7 @@ class SageRunner(Runner):
         try:
             built = super().build_visualizer(visualizer)
             built.add_scalars({}, 0)  # a back end imports its package at first use
-        except (ImportError, KeyError, TypeError) as error:
+        except Exception as error:
             raise SageError(f"Cannot build the visualizer: {first_line(error)}") from None
         return built
 
