@@ -8,5 +8,5 @@ model = dict(
 )
 image = dict(size="auto", scale=(0.8, 1.25))
 train = dict(steps="auto", batch="auto")
-optimizer = dict(lr=5e-4, betas=(0.9, 0.95), vit_lr_scale=0.04, layer_decay=0.9, clip=0.1)
+optimizer = dict(lr=5e-4, betas=(0.9, 0.95), vit_lr_scale=0.1, layer_decay=0.75, clip=0.1)
 schedule = dict(warmup=0.05)

@@ -37,6 +37,9 @@ def run(args: argparse.Namespace) -> None:
         "train.steps": args.steps,
         "train.batch": 8,
         "image.scale": (0.9, 1.2),
+        # From random weights, the paper's settings learn the classes sooner than fine-tuning's do.
+        "optimizer.betas": (0.9, 0.999),
+        "model.head.loss.vfl_start": 0.5,
         "runtime.device": args.device,
         "runtime.log_every": 50,
     }

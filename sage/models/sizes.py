@@ -55,7 +55,12 @@ SIZES = {
             "ospc": {"width": 32},
             "emlr": {"width": 64, "depth": 2},
         },
-        recipe={"image.size": 128, "optimizer.lr": 2e-3, "optimizer.vit_lr_scale": 1.0},
+        recipe={
+            "image.size": 128,
+            "optimizer.lr": 2e-3,
+            "optimizer.vit_lr_scale": 1.0,
+            "optimizer.layer_decay": 1.0,
+        },
     ),
     "s": Size(
         "small",
