@@ -12,7 +12,8 @@ demo: $(INSTALLED)
 	$(BIN)/sage demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	@# The models in tests are too small to keep two threads busy.
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,15 +8,21 @@ from hypothesis import settings
 
 from sage.cli import main
 from sage.data.generated import write_instances
-from sage.engine.train import train
 from sage.tasks import get_task
-from tests.helpers import tiny_recipe
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a slow fixture go to one process: those of a file, and those of `fitted`."""
+    for item in items:
+        shared = "fitted" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("fitted" if shared else item.path.stem))
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +95,8 @@ def generated(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fitted(tmp_path_factory):
     """The finished run of a task that has learned three generated images by heart."""
+    from sage.engine.train import train  # it imports Triton, which must see TRITON_INTERPRET
+    from tests.helpers import tiny_recipe
 
     @functools.cache
     def run(task):

@@ -164,9 +164,8 @@ def _place(layout: Layout, files: list[Path]) -> str:
 
 def _checked(dataset: Dataset, name: str, layout: Layout, testing: bool) -> Dataset:
     rows = {"val": dataset.rows["val"]} if testing and "val" in dataset.rows else dataset.rows
-    if len(used := np.sort(np.concatenate([np.zeros(0, int), *rows.values()]))) < len(
-        dataset.samples
-    ):
+    used = np.sort(np.concatenate([np.zeros(0, int), *rows.values()]))
+    if len(used) < len(dataset.samples):
         rows = {use: used.searchsorted(own) for use, own in rows.items()}
         dataset = replace(dataset, samples=dataset.samples.images(used), rows=rows)
     dataset.format, dataset.notes = name, layout.notes

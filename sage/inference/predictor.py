@@ -65,9 +65,7 @@ class Predictor:
         runs = islice(_runs(samples, length), share.start, None, share.step)
         mine = (sample for run in runs for sample in run)
         with closing(ahead(lambda s: self._load(s, side), mine, self.workers, length)) as loaded:
-            for run in (
-                part for whole in _runs(loaded, length) for part in _by_views(whole, length)
-            ):
+            for run in _by_views(loaded, length):
                 for item, looks in zip(run, self._look(run), strict=True):
                     with handing_over(on_error):
                         yield item.sample, self._finish(item, looks, threshold)
@@ -136,11 +134,14 @@ class Predictor:
         return self.task.merge(zip(item.tiles, found, strict=True), whole, classes)
 
 
-def _by_views(run: list[_Loaded], most: int) -> Iterator[list[_Loaded]]:
-    """All of a run's outputs are held at once, and an image may have dozens of windows."""
-    ends = accumulate(len(item.examples) for item in run)
-    for _, part in groupby(run, lambda _: max(next(ends) - 1, 0) // most):
-        yield list(part)
+def _by_views(loaded: Iterable[_Loaded], most: int) -> Iterator[list[_Loaded]]:
+    """Runs, cut short by their views: all outputs are held, and an image may have dozens."""
+    for run in _runs(loaded, most):
+        ends = accumulate(len(item.examples) for item in run)
+        for _, part in groupby(
+            zip(ends, run, strict=True), lambda pair: max(pair[0] - 1, 0) // most
+        ):
+            yield [item for _, item in part]
 
 
 def _runs(items: Iterable[Any], length: int) -> Iterator[list[Any]]:

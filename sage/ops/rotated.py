@@ -58,7 +58,7 @@ def _mean_clamped(a: Tensor, b: Tensor, limit: Tensor) -> Tensor:
     """The mean of `_clamp(x, limit)` as x runs from `a` to `b`."""
     low, high = torch.minimum(a, b), torch.maximum(a, b)
     first, last = _clamp(low, limit), _clamp(high, limit)
-    within = last - first + _TINY
+    within = (last - first).clamp(min=_TINY)  # not added: ONNX's optimiser takes it for 0
     above = (high - torch.maximum(low, limit)).clamp(min=0)
     below = (torch.minimum(high, -limit) - low).clamp(min=0)
     return (within * (first + last) / 2 + limit * (above - below)) / (within + above + below)
