@@ -85,15 +85,15 @@ def matmul_rate(device: Device) -> float:
 
 
 def _work(model: Model, batches: list[Batch], device: Device) -> float:
-    """Counted on one image, since every image of a batch costs the same."""
-    model, image = model.to(device.torch), batches[0].map(lambda tensor: tensor[:1])
+    """Counted on two images, which BatchNorm needs, since every image costs the same."""
+    model, pair = model.to(device.torch), batches[0].map(lambda tensor: tensor[:2])
     with FlopCounterMode(display=False) as counter:
         with device.autocast():
-            loss = torch.stack([*model(image.to(device.torch), "loss").values()]).sum()
+            loss = torch.stack([*model(pair.to(device.torch), "loss").values()]).sum()
         torch.autograd.grad(
             loss, [p for p in model.parameters() if p.requires_grad], allow_unused=True
         )
-    return counter.get_total_flops() * sum(len(batch["images"]) for batch in batches)
+    return counter.get_total_flops() * sum(len(b["images"]) for b in batches) / len(pair["images"])
 
 
 def _prediction_ms(network: Network, image: Batch, repeats: int) -> float:
