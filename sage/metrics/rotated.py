@@ -17,7 +17,8 @@ def rotated_metrics(
     samples: Iterable[Sample], found: Mapping[int | str, Objects], names: Sequence[str]
 ) -> dict[str, float]:
     """A "difficult" object need not be found, and finding it is no mistake."""
-    wanted, rows = np.zeros(len(names)), [np.zeros((0, 2 + len(THRESHOLDS)))]
+    wanted = np.zeros(len(names))
+    rows: list[np.ndarray] = [np.zeros((0, 2 + len(THRESHOLDS)))]
     for sample in samples:
         truth, guess = sample.objects, found.get(sample.id)
         assert truth is not None
