@@ -74,6 +74,13 @@ def assert_same_gradients(a, b):
     assert errors.max() < 0.03 and errors.quantile(0.9) < 1e-3
 
 
+def assert_same_weights(a, b, tolerance):
+    """After a few steps. Adam turns a rounding error in a gradient near zero into a whole step."""
+    assert a.keys() == b.keys()
+    errors = torch.cat([(a[name].float() - b[name].float()).abs().flatten() for name in a])
+    assert (errors > tolerance).float().mean() < 1e-4 and errors.max() < 20 * tolerance
+
+
 def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)

@@ -14,6 +14,7 @@ from tests.engine.recording import RecordingCpu, reads_device
 from tests.helpers import (
     assert_same,
     assert_same_gradients,
+    assert_same_weights,
     stream_of,
     tiny_model,
     tiny_recipe,
@@ -69,10 +70,8 @@ def test_step_equals_a_textbook_loop(shapes, optimizer_skips):
             averages[name].lerp_(parameter.detach(), ema_rate(0.9, index))
         assert report.losses == pytest.approx({k: t.item() for k, t in terms.items()}, rel=1e-4)
         assert report.gradient_norm == pytest.approx(norm.item(), rel=1e-3)
-    torch.testing.assert_close(step.model.state_dict(), model.state_dict(), atol=5e-6, rtol=0)
-    torch.testing.assert_close(
-        step.updater.weights(), model.state_dict() | averages, atol=5e-6, rtol=0
-    )
+    assert_same_weights(step.model.state_dict(), model.state_dict(), 5e-6)
+    assert_same_weights(step.updater.weights(), model.state_dict() | averages, 5e-6)
 
 
 @pytest.mark.parametrize(
