@@ -35,7 +35,7 @@ def merge_maps(parts: Iterable[tuple[Tile, np.ndarray]], size: tuple[int, int]) 
 def merge_objects(parts: Iterable[tuple[Tile, Objects]], size: tuple[int, int]) -> Objects:
     """Each object once: as a tile that shows it whole found it, or else joined from its pieces."""
     tiles, moved = zip(*((tile, _moved(found, tile, size)) for tile, found in parts), strict=True)
-    frames = np.array([tile.box for tile in tiles])
+    frames, owned = np.array([(tile.box, tile.owned) for tile in tiles]).swapaxes(0, 1)
     sources = np.repeat(np.arange(len(tiles)), [len(found) for found in moved])
     objects = Objects.joined(moved)
     scores = objects.scores
@@ -43,6 +43,8 @@ def merge_objects(parts: Iterable[tuple[Tile, Objects]], size: tuple[int, int]) 
     whole = _inside(objects.boxes, frames[sources], size)
     merged, cut = [objects[:0]], []
     for rows in _groups(objects, sources, frames):
+        if not _centred_in(objects.boxes[rows], owned[sources[rows]]):
+            continue  # a tile that sees more around it has found nothing of the kind
         best = max(rows, key=lambda row: (whole[row], scores[row]))
         around = masks.box_around(objects.boxes[rows].ravel().tolist())
         if whole[best] and _areas(objects.boxes[best]) > COVERED * _areas(np.array(around)):
@@ -55,6 +57,12 @@ def merge_objects(parts: Iterable[tuple[Tile, Objects]], size: tuple[int, int]) 
     found = found[np.setdiff1d(np.arange(len(found)), [r for r in cut if _is_a_part(found, r)])]
     assert found.scores is not None
     return found[np.argsort(-found.scores, kind="stable")]
+
+
+def _centred_in(boxes: np.ndarray, areas: np.ndarray) -> bool:
+    """Whether any box's centre is in any area, give or take the pixel that tiles may differ by."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return bool(_touch(np.hstack([centres - 1, centres + 1]), areas).any())
 
 
 def _is_a_part(found: Objects, row: int) -> bool:

@@ -79,6 +79,16 @@ def test_a_slanting_bar_across_any_tiles_comes_out_once(x, y, reach, degrees):
     assert len(merge_objects([(t, seen_in(t, owner, False)) for t in tiles], (300, 300))) == 1
 
 
+def test_a_sliver_that_a_tile_misjudges_is_left_to_the_tile_that_shows_it_whole():
+    left, right = cut_into_tiles((175, 100), 100)
+    whole, sliver = (
+        Objects(np.array([box], float), np.array([label]), scores=np.array([0.9]))
+        for box, label in (([40, 10, 83, 60], 0), ([3, 10, 8, 60], 1))
+    )
+    found = merge_objects([(left, whole), (right, sliver)], (175, 100))
+    assert found.boxes.tolist() == [[40, 10, 83, 60]]
+
+
 @pytest.mark.parametrize("name", ["instance", "oriented", "semantic", "ospc", "pdfnet"])
 def test_a_tile_is_predicted_as_it_would_be_alone(fitted, name):
     runner = fitted(name)
