@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sage.data.formats.coco_panoptic import read_segments
+from sage.data.formats.label_maps import distinct
 from sage.data.images import check_image
 from sage.data.parallel import in_parallel
 from sage.data.split import Dataset, Split
@@ -42,9 +43,7 @@ def _check_segments(samples: Split, index: int) -> None:
     ids = read_segments(sample.label_map)
     if ids.shape[::-1] != sample.size:
         raise SageError(f"{sample.label_map} does not have its image's size, {sample.size}.")
-    flat = ids.ravel()
-    shown = {int(flat[0]), *np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist()}
-    if unlisted := sorted(shown - {0, *sample.objects.segments.tolist()}):
+    if unlisted := sorted(distinct(ids) - {0, *sample.objects.segments.tolist()}):
         raise SageError(f"{sample.label_map} has segments that its JSON lacks: {some(unlisted)}.")
 
 

@@ -30,7 +30,7 @@ KEPT = 8
 class Index:
     def __init__(self, layout: Layout, question: object) -> None:
         """`question` is everything but the files that the reading depends on."""
-        self.worthwhile = len(layout.entries) >= FEWEST_FILES
+        self.layout = layout
         cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         self.key = _digest([ascii((layout.root, layout.root.resolve(), layout.settings, question))])
         # The readers' own files count too, so that an upgrade never meets an older reading.
@@ -52,8 +52,10 @@ class Index:
 
     def save(self, dataset: Dataset) -> None:
         """A cache that cannot be written costs only time."""
-        if not self.worthwhile:
+        if len(self.layout.entries) < FEWEST_FILES:
             return
+        if not {*dataset.samples.paths()} <= {*map(str, self.layout.images)}:
+            return  # a change to an image elsewhere would go unnoticed
         facts = dict(vars(dataset))
         groups = {"samples": dict(vars(facts.pop("samples"))), "rows": facts.pop("rows")}
         groups["objects"] = vars(groups["samples"].pop("objects"))

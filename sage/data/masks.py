@@ -109,12 +109,15 @@ def outline(mask: Mask, size: tuple[int, int]) -> np.ndarray:
 
 
 def paint(sample: Sample, background: int) -> np.ndarray:
-    """[H, W] of the labels of a sample's objects. Small ones lie on top."""
+    """[H, W] of the labels of a sample's objects, and -1 on crowds. Small ones lie on top."""
     objects, size = sample.objects, sample.size
     assert objects is not None and objects.masks is not None and size is not None
     values = np.full(size[::-1], background, np.int32)
+    labels = (
+        objects.labels if objects.crowd is None else np.where(objects.crowd, -1, objects.labels)
+    )
     for row in np.argsort(-(objects.boxes[:, 2:] - objects.boxes[:, :2]).prod(1), kind="stable"):
-        values[decode(objects.masks[row], size) > 0] = objects.labels[row]
+        values[decode(objects.masks[row], size) > 0] = labels[row]
     return values
 
 

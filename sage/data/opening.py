@@ -66,7 +66,8 @@ def nothing_found(
     place = source if settings.labels is None else f"'{settings.labels}' of {source}"
     return SageError(
         f"No {what} were found in {place}. Name the dataset's folder with --data, with its "
-        f"images and its labels in one of these formats: {', '.join(k.name for k in among)}."
+        f"images and its labels in one of these formats: {', '.join(k.name for k in among)}. "
+        "For another layout, such as Cityscapes', give an MMDetection or MMSegmentation config."
     )
 
 

@@ -1,20 +1,10 @@
-"""What can be set about a dataset, and the words that name its splits."""
+"""What can be set about a dataset."""
 
-import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
-from typing import Literal
 
+from sage.data.split_names import SplitName
 from sage.settings import Settings
-
-SplitName = Literal["train", "val", "test"]
-
-SPLIT_WORDS: dict[str, SplitName] = {
-    **dict.fromkeys(("train", "training", "trainannot", "traindataset", "tr"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "valannot", "eval"), "val"),
-    **dict.fromkeys(("test", "testing", "testannot", "testdataset", "te"), "test"),
-}
 
 
 class DataSettings(Settings):
@@ -55,13 +45,3 @@ class DataSettings(Settings):
 
 def _contains(parts: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
     return any(parts[start : start + len(wanted)] == wanted for start in range(len(parts)))
-
-
-def words(path: Path | str) -> list[str]:
-    return re.findall("[a-z]+", str(path).lower())
-
-
-@cache
-def split_in(path: Path | str) -> SplitName | None:
-    """The split that the last such word of a relative path names."""
-    return next((SPLIT_WORDS[w] for w in reversed(words(path)) if w in SPLIT_WORDS), None)

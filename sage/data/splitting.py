@@ -9,7 +9,7 @@ import numpy as np
 from sage.data.formats.layout import in_both_splits
 from sage.data.settings import DataSettings
 from sage.data.split import Dataset
-from sage.errors import SageError, some
+from sage.errors import SageError
 
 MOST_HELD_OUT = 5000
 
@@ -34,29 +34,21 @@ def settle_splits(dataset: Dataset, root: Path, settings: DataSettings, testing:
 
 def _keep_apart(dataset: Dataset, paths: list[str]) -> None:
     train, scored = dataset.rows["train"], {paths[row] for row in dataset.rows["val"]}
+    scored |= _copies({paths[row] for row in train} - scored, scored)
     shared = np.array([paths[row] in scored for row in train])
     if shared.all():
         dataset.notes.append("Every training image is scored too, so the scores show only the fit.")
-        return
-    if shared.any():
+    elif shared.any():
         dataset.rows["train"] = train[~shared]
         dataset.notes.append(in_both_splits([os.path.basename(paths[r]) for r in train[shared]]))
-    if copies := _copies([paths[row] for row in train[~shared]], sorted(scored)):
-        dataset.notes.append(
-            f"{len(copies)} validation images are in both splits, as copies, which flatters the "
-            f"scores: {some(copies)}. Remove one of each."
-        )
 
 
-def _copies(train: list[str], val: list[str]) -> list[str]:
+def _copies(paths: set[str], originals: set[str]) -> set[str]:
     """Only files of equal length are read."""
-    lengths = [{path: os.stat(path).st_size for path in paths} for paths in (train, val)]
-    both = {*lengths[0].values()} & {*lengths[1].values()}
-    trained, scored = (
-        {path: _digest(path) for path, length in side.items() if length in both} for side in lengths
-    )
-    originals = {digest: path for path, digest in trained.items()}
-    return [f"{path} = {originals[d]}" for path, d in scored.items() if d in originals]
+    ours, theirs = ({path: os.stat(path).st_size for path in side} for side in (paths, originals))
+    both = {*ours.values()} & {*theirs.values()}
+    digests = {_digest(path) for path, length in theirs.items() if length in both}
+    return {path for path, length in ours.items() if length in both and _digest(path) in digests}
 
 
 def _digest(path: str) -> bytes:
@@ -71,14 +63,21 @@ def _hold_out(dataset: Dataset, paths: list[str]) -> None:
         dataset.rows["val"] = rows
         return
     checksums = np.array([_checksum(paths[row]) for row in rows])
-    count = min(max(len(rows) // 10, 1), MOST_HELD_OUT)
-    chosen = np.zeros(len(rows), bool)
-    chosen[_spread(dataset, rows, checksums)[:count]] = True
+    _, firsts, groups = np.unique(_sources([paths[row] for row in rows]), True, True)
+    wanted = min(max(len(firsts) // 10, 1), MOST_HELD_OUT)
+    chosen = np.isin(groups, _spread(dataset, rows[firsts], checksums[firsts])[:wanted])
+    count = chosen.sum()
     dataset.rows = {"train": rows[~chosen], "val": rows[chosen]}
     dataset.held_out = tuple(checksums[chosen].tolist())
     dataset.notes.append(
         f"There is no validation split: {count} of the {len(rows)} images are held out as one."
     )
+
+
+def _sources(paths: list[str]) -> list[str]:
+    """Roboflow names its augmented versions of a.jpg a_jpg.rf.HASH.jpg. They stay together."""
+    sources = [path.partition(".rf.")[0] for path in paths]
+    return sources if len({*sources}) > 1 else paths
 
 
 def _spread(dataset: Dataset, rows: np.ndarray, checksums: np.ndarray) -> np.ndarray:

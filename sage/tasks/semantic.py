@@ -115,7 +115,7 @@ class SemanticTask(Task):
         logger.info(label_maps.describe(labelled))
         # A class that is only predicted counts too, with an IoU of 0.
         surveys = in_parallel(label_maps.survey, [guess for _, guess in pairs])
-        guessed = {value for _, values in surveys for value in values}
+        guessed = {value for mask in surveys for value in mask.values}
         extra = tuple(sorted(guessed - {*labelled.ids, *labelled.ignored}))
         classes = replace(
             labelled, names=(*labelled.names, *map(str, extra)), ids=(*labelled.ids, *extra)

@@ -40,7 +40,7 @@ def test_the_summary_counts_what_the_file_holds_and_needs_no_torch(shapes):
 def test_copies_across_splits_and_fatal_problems_are_shown(sage, shapes, tmp_path):
     root = shutil.copytree(shapes, tmp_path / "data")
     shutil.copy(root / "train/train_00003.png", root / "val/val_00002.png")
-    assert f"val_00002.png = {root}/train/train_00003.png" in sage("data", root)[1]
+    assert "in both splits, and are not trained on: train_00003.png" in sage("data", root)[1]
     (root / "val/val_00001.png").unlink()
     status, printed = sage("data", root, "--json")
     assert status == 1 and "val_00001.png" in json.loads(printed.splitlines()[0])["problems"][0]

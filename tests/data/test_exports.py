@@ -216,7 +216,7 @@ def test_yolo_keeps_ids_and_takes_an_image_without_a_file_as_background(tmp_path
     assert (dataset.classes.names, dataset.classes.ids) == (("big dog",), (1,))
     assert only(dataset).corners.ravel() == pytest.approx([8, 30, 40, 6, 72, 30, 40, 54])
     assert [len(sample.objects) for sample in dataset.splits["train"]] == [1, 0]
-    assert "1 of 3 images have no label file" in dataset.notes[0]
+    assert "1 of 2 train images have no label file" in dataset.notes[0]
 
 
 @pytest.mark.parametrize("task", ["semantic", "pdfnet"])

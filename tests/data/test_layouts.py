@@ -2,10 +2,13 @@
 
 import shutil
 
+import cv2
+import numpy as np
 import pytest
 
 from sage.errors import SageError
 from sage.tasks import get_task
+from sage.tasks.semantic import read_positions
 from tests.data import exports
 from tests.data.exports import export, put
 from tests.data.test_exports import assert_the_scene
@@ -106,3 +109,91 @@ def test_a_split_without_its_data_yaml_is_read_by_a_models_ids(tmp_path):
 def test_a_void_border_is_not_taken_for_the_salient_object(tmp_path):
     with pytest.raises(SageError, match="unclear which is the object"):
         read("pdfnet", write(tmp_path, {"images/a.jpg": None, "masks/a.png": [0, 1, 255]}))
+
+
+def test_a_subfolders_name_does_not_override_its_split(tmp_path):
+    places = [f"{split}/{kind}" for split in ("train", "val") for kind in ("train", "test_tube")]
+    for key, place in enumerate(places):
+        write(tmp_path / place, {f"{key}.jpg": PHOTO, f"{key}.txt": ROW})
+    found = {use: sorted(images) for use, images in names(read("detect", tmp_path)).items()}
+    assert found == {"train": ["0.jpg", "1.jpg"], "val": ["2.jpg", "3.jpg"]}
+    assert read("classify", tmp_path).classes.names == ("test_tube", "train")
+
+
+def test_a_name_that_may_or_may_not_be_a_split_is_refused(tmp_path):
+    for place in ("site_a", "test_rig"):
+        write(tmp_path / place, {"a.jpg": PHOTO, "a.txt": ROW})
+    with pytest.raises(SageError, match="unclear whether test_rig is the test split"):
+        read("detect", tmp_path)
+
+
+def test_one_image_does_not_stand_in_for_a_lost_namesake(tmp_path):
+    for split in ("train", "val"):
+        put(tmp_path / f"annotations/instances_{split}.json", exports.coco_content("1.jpg"))
+    put(tmp_path / "images/train/1.jpg", None)
+    with pytest.raises(SageError, match="Add the missing image"):
+        read("detect", tmp_path)
+
+
+def test_a_split_outside_the_folder_is_not_replaced_by_one_inside(tmp_path):
+    for name in ("ours", "theirs"):
+        export(exports.yolo, tmp_path / name)
+    put(tmp_path / "ours/data.yaml", "train: images/train\nval: ../theirs/images/val")
+    with pytest.raises(SageError, match="which is outside"):
+        read("detect", tmp_path / "ours")
+
+
+def test_yolo_never_trains_on_a_test_folder_inside_trainings(tmp_path):
+    for place in ("a", "val/b", "test/c"):
+        write(tmp_path, {f"images/{place}.jpg": PHOTO, f"labels/{place}.txt": ROW})
+    write(tmp_path, {"data.yaml": "train: images\nval: images/val\ntest: images/test"})
+    write(tmp_path, {"other.yml": "a: b\n---\nc: d"})
+    assert names(read("detect", tmp_path)) == {"train": ["a.jpg"], "val": ["b.jpg"]}
+
+
+def test_versions_and_copies_of_a_scored_image_are_not_trained_on(tmp_path):
+    stems = [f"{source}_jpg.rf.{version}" for source in range(10) for version in range(3)]
+    write(tmp_path, {f"{s}.jpg": PHOTO for s in stems} | {f"{s}.txt": ROW for s in stems})
+    found = names(read("detect", tmp_path))
+    assert len(found["val"]) == 3 and len({name[0] for name in found["val"]}) == 1
+    for name in ("val/a", "train/copy"):
+        write(tmp_path / "split", {f"{name}.txt": ROW})
+        shutil.copy(tmp_path / f"{stems[0]}.jpg", tmp_path / f"split/{name}.jpg")
+    write(tmp_path / "split/train", {"b.jpg": PHOTO, "b.txt": ROW})
+    assert names(read("detect", tmp_path / "split")) == {"train": ["b.jpg"], "val": ["a.jpg"]}
+
+
+@pytest.mark.parametrize("flaw", ["speck", "shrunk", "smoothed"])
+@pytest.mark.parametrize("listed", [{}, {"classes.txt": "background\ncrack"}])
+def test_stray_values_never_get_the_objects_ignored(tmp_path, flaw, listed):
+    line = cv2.LINE_AA if flaw == "smoothed" else cv2.LINE_8
+    mask = cv2.circle(np.zeros((80, 80), np.uint8), (41, 40), 27, 255, -1, line)
+    mask[0, 0] = flaw == "speck"
+    mask = cv2.resize(mask, (40, 40)) if flaw == "shrunk" else mask
+    write(tmp_path, {"images/a.jpg": mask.shape, "masks/a.png": None} | listed)
+    cv2.imwrite(str(tmp_path / "masks/a.png"), mask)
+    with pytest.raises(SageError, match="specks and thin lines only"):
+        read("semantic", tmp_path)
+
+
+def test_crowds_and_regions_to_ignore_are_no_class_of_a_map(tmp_path):
+    squares = {"cat": [[0, 0], [8, 0], [8, 8], [0, 8]], "__ignore__": [[9, 9], [20, 9], [20, 20]]}
+    shapes = [{"label": name, "points": points} for name, points in squares.items()]
+    put(write(tmp_path, {"a.jpg": PHOTO}) / "a.json", {"shapes": shapes})
+    dataset = read("semantic", tmp_path)
+    assert dataset.classes.names == ("background", "cat")
+    painted = read_positions(dataset.splits["train"][0], dataset.classes)
+    assert [painted[4, 4], painted[11, 18], painted[18, 2]] == [1, -1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("classes.txt", "1 euro\n2 euro", ("1 euro", "2 euro")),
+        ("classes.txt", "# sizes\n#1 bolt\n#2 bolt", ("#1 bolt", "#2 bolt")),
+        ("_classes.csv", 'sep=;\nValue;Class\n0;"a; b";x\n1.0;c;y', ("a; b", "c")),
+    ],
+)
+def test_lists_of_classes_are_read_as_written(tmp_path, name, text, expected):
+    write(tmp_path, {"images/a.jpg": None, "masks/a.png": [0, 1, 1], name: text})
+    assert read("semantic", tmp_path).classes.names == expected

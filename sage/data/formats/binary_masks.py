@@ -35,7 +35,7 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
 
 def are_soft(files: list[Path]) -> bool:
     """Whether the first masks have the greys of soft edges, which no index mask has."""
-    greys = (np.unique(read_grey(path)) for path in files[:10] if path.suffix != ".txt")
+    greys = (np.unique(read_grey(path)) for path in files[:10] if path.suffix.lower() != ".txt")
     return any(len(found) > 100 and found[0] == 0 and found[-1] == 255 for found in greys)
 
 

@@ -5,12 +5,10 @@ from pathlib import Path
 from sage.data.formats.layout import PHOTO_FOLDERS, Layout
 from sage.data.formats.names import classes_named
 from sage.data.sample import Classes, Sample
-from sage.data.settings import SPLIT_WORDS, SplitName, split_in, words
 from sage.data.split import Dataset, Split
+from sage.data.split_names import SPLIT_WORDS, SplitName, own_words, split_in
 from sage.errors import SageError, some
 from sage.files import read_lines
-
-_FILLERS = {"set", "data", "images", "seg"}  # as in training_set
 
 
 def label_files(layout: Layout) -> list[Path]:
@@ -42,7 +40,8 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
     found, loose = [], []
     for image, parts in paths.items():
         top = parts[0] if parts and splits else None
-        while parts[:1] == (top,):  # twice, where an archive was unpacked into its own name
+        parts = parts[1:] if top else parts
+        if len(parts) > 1 and parts[0] == top:  # an archive was unpacked into its own name
             parts = parts[1:]
         if (use := settings.use_of(splits[top]) if top else layout.listed_use(image)) is None:
             continue
@@ -68,7 +67,7 @@ def _splits(tops: set[str], nested: bool) -> dict[str, SplitName]:
     named = {top: split for top in tops if (split := split_in(top))}
     if nested and len(named) == len(tops):
         return named
-    return {top: s for top, s in named.items() if {*words(top)} - _FILLERS <= SPLIT_WORDS.keys()}
+    return {top: s for top, s in named.items() if not own_words(top)}
 
 
 def _without_wrappers(paths: dict[Path, tuple], classes: Classes | None) -> dict[Path, tuple]:

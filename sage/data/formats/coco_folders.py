@@ -13,8 +13,8 @@ from sage.data.formats.layout import Layout, start_of
 from sage.data.formats.shapes import reading
 from sage.data.images import upright_size
 from sage.data.sample import Classes, Objects, Sample
-from sage.data.settings import SPLIT_WORDS, split_in, words
 from sage.data.split import Dataset, Split
+from sage.data.split_names import SPLIT_WORDS, words
 from sage.errors import SageError, some
 
 Source = tuple[CocoFile, str, Callable[[str], Path]]
@@ -59,7 +59,7 @@ def read(
         file = form(path)
         sources.append((file, use, partial(_locate, layout, present, _folder(layout, file), path)))
     dataset = read_sources(layout, sources, classes)
-    if len(files) == 1 and not split_in(files[0].relative_to(layout.root)):
+    if len(files) == 1 and not layout.split_of_labels(files[0]):
         # One file for all images, whose folders or lists may then give the splits.
         own = [layout.use_of(Path(path)) for path in dataset.samples.paths()]
         return Dataset.of(dataset.classes, dataset.samples, own) if any(own) else dataset
@@ -94,7 +94,7 @@ def _uses(layout: Layout, files: list[Path]) -> dict[Path, str]:
     """Each file that is needed, with its use: "train" or "val"."""
     by_split = defaultdict(list)
     for path in files:
-        by_split[split_in(path.relative_to(layout.root))].append(path)
+        by_split[layout.split_of_labels(path)].append(path)
     unnamed = by_split.pop(None, [])
     if "train" not in by_split and (lone := unnamed or ("val" not in by_split and files)):
         by_split["train"] = lone
@@ -117,15 +117,14 @@ def _uses(layout: Layout, files: list[Path]) -> dict[Path, str]:
 
 
 def _locate(layout: Layout, present: set[str], folder: Path, label: Path, name: str) -> Path:
-    if str(path := folder / name) in present:
-        return path
-    return layout.locate(name, label) or path
+    path = folder / name
+    return layout.claim(path if str(path) in present else layout.locate(name, label) or path, path)
 
 
 def _folder(layout: Layout, file: CocoFile) -> Path:
     """The first of the usual folders that holds the file's first images, or most of them."""
     ending, beside = file.path.stem.rpartition("_")[2], file.path.parent
-    split = split_in(file.path.relative_to(layout.root))
+    split = layout.split_of_labels(file.path)
     spellings = [ending, *(word for word, name in SPLIT_WORDS.items() if name == split)]
     above = layout.root if beside == layout.root else beside.parent
     usual = [above / f.format(s) for s in spellings for f in ("{}", "images/{}", "{}/images")]

@@ -22,8 +22,8 @@ from sage.data.formats.shapes import (
     turned_box,
 )
 from sage.data.sample import Classes
-from sage.data.settings import split_in
 from sage.data.split import Dataset
+from sage.data.split_names import split_in
 from sage.errors import SageError
 from sage.files import read_xml
 
@@ -49,9 +49,9 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
                 image = layout.locate(f"{subset}/{name}", path) or path.parent / "images" / name
                 if (other := sources.setdefault(image, path)) != path:
                     raise SageError(f"{other} and {path} both label {image}. Choose with --labels.")
-                split = split_in(subset) or split_in(path.relative_to(layout.root))
+                split = split_in(subset) or layout.split_of_labels(path)
                 if use := layout.settings.use_of(split) if split else layout.use_of(image):
-                    images.append((use, image))
+                    images.append((use, layout.claim(image, Path(subset, name))))
                     sheets.append(_sheet(element))
     return to_dataset(layout, images, sheets, classes)
 

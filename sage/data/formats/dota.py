@@ -39,6 +39,7 @@ def read_file(path: Path) -> Sheet:
 def _shape(row: list[str]) -> Shape:
     numbers, name = row[:8], row[8:]
     difficult = len(name) > 1 and is_number(name[-1]) and number(name.pop()) > 0
-    if not name or (is_number(name[0]) and len(name) > 1) or not all(map(is_number, numbers)):
+    more = len(name) > 1 and (is_number(name[0]) or "," in name[-1])
+    if not name or more or not all(map(is_number, numbers)):
         raise ValueError(f"a line is not eight numbers and a class: {' '.join(row)!r}")
     return Shape.rotated(" ".join(name), [*map(number, numbers)], difficult=difficult)

@@ -1,8 +1,10 @@
 """Semantic segmentation's masks: what their values mean."""
 
+import csv
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -11,7 +13,7 @@ from sage.data.formats import mask_folders
 from sage.data.formats.layout import LABEL_ENDING, Layout
 from sage.data.formats.mask_folders import Pairs
 from sage.data.formats.names import agreed_names, numbered
-from sage.data.formats.shapes import reading
+from sage.data.formats.shapes import class_name, fields, is_number, number, reading
 from sage.data.images import find_images, read_label_map, read_palette
 from sage.data.parallel import in_parallel
 from sage.data.sample import Classes, Objects, Sample
@@ -25,8 +27,13 @@ _GREY = 0x010101
 _COLOUR = 1 << 24  # added to a colour, so that blue is not taken for the grey of the same number
 _VISIBLE_STEP = 25
 
-Survey = tuple[tuple[int, int], dict[int, tuple]]
-"""A mask's size, and its values, each with its palette colour if it has one."""
+
+class Survey(NamedTuple):
+    """What a mask holds."""
+
+    size: tuple[int, int]
+    values: dict[int, tuple]  # each with its palette colour, if it has one
+    solid: set[int]  # those that fill a square of four pixels somewhere
 
 
 def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
@@ -67,8 +74,8 @@ def read_pairs(
         )
     _check_values(masks, surveys, classes.ids, classes.ignored)
     places = {key: place for place, key in enumerate(classes.ids)}
-    shown = [[places[value] for value in values if value in places] for _, values in surveys]
-    return to_dataset(layout, pairs, classes, [size for size, _ in surveys], shown)
+    shown = [[places[value] for value in values if value in places] for _, values, _ in surveys]
+    return to_dataset(layout, pairs, classes, [found.size for found in surveys], shown)
 
 
 def to_dataset(
@@ -126,15 +133,12 @@ def classes_in(
     ignored: tuple[int, ...] = (),
 ) -> Classes:
     """Every value that the masks use."""
-    by_file = [values for _, values in surveys]
+    by_file = [mask.values for mask in surveys]
     _check_palettes(masks, by_file)
     found = set().union(*by_file)
-    if ignore is None and found == {0, 1, 255} and not any({1, 255} <= {*v} for v in by_file):
-        raise SageError(
-            f"Some masks in {root} mark objects with 1 and others with 255. Save them alike or, "
-            "if 255 means unknown, give --ignore-index 255."
-        )
     names = _named_values(found, by_file, names or {}, ignore)
+    if ignore is None and not ignored and not found <= names.keys():
+        _check_clarity(surveys, found, root)
     ignored = (*ignored, *(_usually_ignored(found, names) if ignore is None else (ignore,)))
     ids = sorted(found - {*ignored})
     if len(ids) > MOST_CLASSES or (len(ids) > 200 and not names and ids[-1] < 256 and 255 in found):
@@ -146,8 +150,30 @@ def classes_in(
         raise SageError(f"Every pixel of the masks in {root} is ignored.")
     if names:
         _check_values(masks, surveys, sorted(names), ignored)
-    spell = (lambda key: f"#{_as_colour(key):06x}") if max(found) >= _COLOUR else str
-    return Classes(tuple(names.get(key) or spell(key) for key in ids), tuple(ids), ignored)
+    return Classes(tuple(names.get(key) or _spelt(key, found) for key in ids), tuple(ids), ignored)
+
+
+def _spelt(key: int, found: set[int]) -> str:
+    return f"#{_as_colour(key):06x}" if max(found) >= _COLOUR else str(key)
+
+
+def _check_clarity(surveys: list[Survey], found: set[int], root: Path) -> None:
+    """Stray values would make indices of a mask of 0 and 255, and so have its objects ignored."""
+    greys = found - {0, 255, 65535}
+    thin = sorted(greys.difference(*(mask.solid for mask in surveys)))
+    if 2 * len(thin) > len(greys) and max(found) > len(found):
+        values = some([_spelt(key, found) for key in thin[:6]] + thin[6:])
+        raise SageError(
+            f"The masks in {root} have the values {values} in specks and thin lines only, as "
+            "soft edges or resizing leave. Export them with one value a class, or use the 'pdfnet' "
+            "recipe. If they are classes, name every value in a classes.txt or give --ignore-index."
+        )
+    with_one = [1 in mask.values for mask in surveys if 255 in mask.values]
+    if found == {0, 1, 255} and 2 * sum(with_one) < len(with_one):
+        raise SageError(
+            f"Some masks in {root} mark objects with 1 and others with 255. Save them alike or, "
+            "if 255 means unknown, give --ignore-index 255."
+        )
 
 
 def _usually_ignored(found: set[int], names: Mapping[int, str]) -> tuple[int, ...]:
@@ -175,7 +201,7 @@ def _named_values(
 
 def _check_values(masks: list[Path], surveys: list[Survey], ids: Sequence, ignored: tuple) -> None:
     known = {*ids, *ignored}
-    strange = {p: values.keys() - known for p, (_, values) in zip(masks, surveys, strict=True)}
+    strange = {p: values.keys() - known for p, (_, values, _) in zip(masks, surveys, strict=True)}
     if paths := [path for path, values in strange.items() if values]:
         raise SageError(
             f"{len(paths)} masks have the values {some(sorted(set().union(*strange.values())))}, "
@@ -234,11 +260,17 @@ def paired_results(truth: Path, predictions: Path, lossy: bool = False) -> list[
 
 def survey(path: Path) -> Survey:
     values, palette = read_values(path), read_palette(path)
+    colours = {value: tuple(palette[3 * value : 3 * value + 3]) for value in distinct(values)}
+    alike = values[:, 1:] == values[:, :-1]
+    squares = alike[1:] & alike[:-1] & (values[1:, 1:] == values[:-1, 1:])
+    solid = distinct(values[1:, 1:][squares]) if min(values.shape) > 1 else {*colours}
+    return Survey((values.shape[1], values.shape[0]), colours, solid)
+
+
+def distinct(values: np.ndarray) -> set[int]:
+    """Masks are long runs of one value, so only the ends of runs need sorting."""
     flat = values.ravel()
-    # Masks are long runs of one value, so only the ends of runs need sorting.
-    distinct = {int(flat[0]), *np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist()}
-    colours = {value: tuple(palette[3 * value : 3 * value + 3]) for value in distinct}
-    return (values.shape[1], values.shape[0]), colours
+    return {*flat[:1].tolist(), *np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist()}
 
 
 def _colour_key(red: int, green: int, blue: int) -> int:
@@ -250,11 +282,29 @@ def _names(layout: Layout) -> dict[int, str]:
     for name in ("labelmap.txt", "_classes.csv", "classes.txt", "class_names.txt"):
         if lines := agreed_names(paths := layout.named(name)):
             with reading(paths[0]):
-                if all(line.count(":") == 3 for line in lines):
-                    parts = (line.split(":") for line in lines)
-                    return {_colour_key(*map(int, rgb.split(","))): n for n, rgb, _, _ in parts}
-            return numbered(lines[1:] if name.endswith(".csv") else lines)
+                return (
+                    _table(lines) if name.endswith(".csv") else _coloured(lines) or numbered(lines)
+                )
     return {}
+
+
+def _coloured(lines: list[str]) -> dict[int, str]:
+    """Lines such as cat:250,50,83::"""
+    rows = (line.strip('"').split(":") for line in lines if line.count(":") >= 3)
+    return {
+        _colour_key(*(int(number(v)) for v in fields(rgb, 3))): class_name(name)
+        for name, rgb, *_ in rows
+    }
+
+
+def _table(lines: list[str]) -> dict[int, str]:
+    """The rows that start with a value and its name."""
+    gap = max(",;\t", key=lines[-1].count)
+    rows = (row for row in csv.reader(lines, delimiter=gap, skipinitialspace=True) if len(row) > 1)
+    names = {int(number(row[0])): class_name(row[1]) for row in rows if is_number(row[0].strip())}
+    if not names:
+        raise ValueError("no row is a pixel value and a class")
+    return names
 
 
 def ade20k_classes(files: Iterable[Path]) -> Classes | None:

@@ -60,9 +60,11 @@ def read_file(path: Path) -> Sheet:
             group = None if entry.get("group_id") is None else str(entry["group_id"])
             flat = [number(value) for x, y in entry["points"] for value in (x, y)]
             if kind == "point":
+                repairs["points were dropped for a later one of their name and group"] += (
+                    name in points[group]
+                )
                 points[group][name] = flat[0] - 0.5, flat[1] - 0.5, 2
             elif name != "_background_" and (shape := _shape(name, kind, flat, entry, size)):
-                shape.crowd = name == "__ignore__"
                 parts.append((group, shape))
             else:
                 repairs["lines and background shapes, which outline no object, were dropped"] += 1

@@ -13,7 +13,14 @@ from urllib.parse import unquote
 from sage.data.images import SUFFIXES
 from sage.data.marks import is_marked, is_results
 from sage.data.sample import Classes
-from sage.data.settings import SPLIT_WORDS, DataSettings, SplitName, split_in
+from sage.data.settings import DataSettings
+from sage.data.split_names import (
+    SPLIT_WORDS,
+    SplitName,
+    check_split_name,
+    split_in,
+    split_part,
+)
 from sage.errors import SageError, some
 from sage.files import read_lines, walk
 
@@ -37,6 +44,8 @@ class Layout:
         self.notes: list[str] = []
         self.preferred_lists = "Main"  # the folder under ImageSets
         self._sniffed: dict[Callable, list[Path]] = {}
+        self._checked: set[str] = set()
+        self._claims: dict[str, str] = {}
 
     @cached_property
     def entries(self) -> list[os.DirEntry]:
@@ -169,13 +178,35 @@ class Layout:
             label, [i for i in self.called(name) if suffix in (i.suffix.lower(), "")]
         )
 
+    def claim(self, image: Path, written: Path) -> Path:
+        """`image` was found for `written`. Found for two, it stands in for one that is lost."""
+        wanted = str(written)
+        other = self._claims.setdefault(str(image), wanted)
+        if other != wanted and os.path.normpath(other) != os.path.normpath(wanted):
+            raise SageError(
+                f"The labels name both {other} and {wanted}, but only {image} is there. "
+                "Add the missing image, or correct its path in the labels."
+            )
+        return image
+
     def use_of(self, image: Path, unlisted: SplitName | None = None) -> str | None:
         """From the lists, or else from its folder's name. Without either, it is for training."""
         split = self.split_of(image) or unlisted
         return split and self.settings.use_of(split)
 
     def split_of(self, image: Path) -> SplitName | None:
-        return self._listed.get(image) or split_in(self.telling(image)) or self._unlisted
+        return self._listed.get(image) or self._by_folder(self.telling(image)) or self._unlisted
+
+    def split_of_labels(self, file: Path) -> SplitName | None:
+        """For a file that labels many images: by its name, or else by its folder's."""
+        return split_in(file.name) or split_in(self.folder_of(file))
+
+    def _by_folder(self, folder: Path) -> SplitName | None:
+        if (part := split_part(folder)) not in self._checked:
+            folders = (_folder(other.parts[len(self._wrapper) :]) for other in self._image_folders)
+            check_split_name(self.root, folder, [f for f in folders if not holds_masks(f)])
+            self._checked.add(part)
+        return split_in(folder)
 
     def listed_use(self, image: Path) -> str | None:
         """As `use_of`, where folders are named for classes."""

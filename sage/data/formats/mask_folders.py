@@ -17,8 +17,8 @@ def label_files(layout: Layout) -> list[Path]:
     """The lists, or the masks: those that --labels names, or those named as masks are."""
     if layout.settings.labels is not None:
         masks = layout.settings.chosen(layout.root, layout.images)
-    elif lists := [path for path in layout.lists if any(map(_two_images, read_lines(path)[:2]))]:
-        return lists
+    elif folders := {p.parent for p in layout.lists if any(map(_two_images, read_lines(p)[:9]))}:
+        return [path for path in layout.lists if path.parent in folders]
     else:
         masks = [image for image in layout.images if layout.is_mask(image)]
     photos = {*layout.images} - {*masks}
@@ -40,8 +40,8 @@ def find_pairs(layout: Layout, files: list[Path]) -> Pairs:
 
 def _two_images(line: str) -> list[str]:
     entries = re.split(r"(?<=\.\w{3})[\s,;]+|(?<=\.\w{4})[\s,;]+", line.replace('"', ""))
-    named = len(entries) == 2 and all(Path(e).suffix.lower() in SUFFIXES for e in entries)
-    return entries if named else []
+    named = [entry for entry in entries if Path(entry).suffix.lower() in SUFFIXES]
+    return named if len(named) == 2 else []
 
 
 def _listed_pairs(layout: Layout, lists: list[Path]) -> Pairs:

@@ -14,13 +14,16 @@ def numbered(lines: Sequence[str]) -> dict[int, str]:
     """A list of classes, whose line n names n, unless every line starts with its own number."""
     found = [re.fullmatch(r"(\d+)(?:\s*[:,;=]\s*|\s+)(\S.*)", line) for line in lines]
     own = {int(match[1]): match[2] for match in found if match}
-    counts = len(own) == len(lines) and min(own, default=0) <= 1  # not such as "10 euro"
+    counts = (
+        len({*own.values()}) == len(lines) and min(own, default=0) <= 1
+    )  # not "1 euro", "2 euro"
     return own if counts else dict(enumerate(lines))
 
 
 def agreed_names(paths: Sequence[Path]) -> list[str]:
     """The lines of class lists, such as each split's own copy."""
-    lists = [[line for line in read_lines(path) if not line.startswith("#")] for path in paths]
+    comment = re.compile(r"#(?!\d)").match  # "#8 bolt" is a class
+    lists = [[line for line in read_lines(path) if not comment(line)] for path in paths]
     longest = max(lists, key=len, default=[])
     for path, lines in zip(paths, lists, strict=True):
         if lines != longest[: len(lines)]:

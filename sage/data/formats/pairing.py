@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from sage.data.formats.layout import LABEL_ENDING, Layout, holds_masks, plain
-from sage.data.settings import SPLIT_WORDS
+from sage.data.split_names import SPLIT_WORDS
 from sage.errors import SageError, some
 
 # What DOTA and COD10K ship beside the labels that are usually meant.

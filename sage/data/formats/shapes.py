@@ -25,6 +25,8 @@ from sage.errors import SageError, first_line
 MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
 FARTHEST = 1e6
 """No coordinate is beyond this: COCO's C code takes memory in proportion to a polygon's length."""
+IGNORED = "__ignore__"
+"""LabelMe's name for a region of no class. It is kept as a crowd of the first."""
 
 
 @dataclass
@@ -91,7 +93,7 @@ def to_dataset(
 ) -> Dataset:
     """`images` come each with its use. `ids` number the classes, in a format that does."""
     shapes = [shape for sheet in sheets for shape in sheet.shapes]
-    found = classes_named((shape.name for shape in shapes), classes, layout.root)
+    found = classes_named({shape.name for shape in shapes} - {IGNORED}, classes, layout.root)
     if classes is None:
         if ids is not None:
             keys, names = zip(*sorted((ids[name], name) for name in found.names), strict=True)
@@ -109,12 +111,12 @@ def to_dataset(
 
 
 def to_objects(shapes: Sequence[Shape], classes: Classes) -> Objects:
-    labels = {name: label for label, name in enumerate(classes.names)}
+    labels = {IGNORED: 0} | {name: label for label, name in enumerate(classes.names)}
     objects = Objects(
         np.array([shape.box for shape in shapes], float).reshape(-1, 4),
         np.array([labels[shape.name] for shape in shapes], np.int64),
         mask_column([shape.mask for shape in shapes]),
-        crowd=np.array([shape.crowd for shape in shapes], bool),
+        crowd=np.array([shape.crowd or shape.name == IGNORED for shape in shapes], bool),
         difficult=np.array([shape.difficult for shape in shapes], bool),
         areas=np.full(len(shapes), np.nan),
     )
@@ -181,7 +183,7 @@ def is_number(text: str) -> bool:
 
 def fields(line: str, least: int) -> list[str]:
     """A line's values. Commas part them, unless `least` are there without that."""
-    line = line.replace('"', " ").replace(";", " ").partition(" #")[0]
+    line = line.replace('"', " ").replace(";", " ").partition(" #")[0].rstrip(", ")
     spaced = line.split()
     if "," not in line or (len(spaced) >= least and all(map(is_number, spaced[: least - 1]))):
         return spaced

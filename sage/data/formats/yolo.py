@@ -1,5 +1,7 @@
 """YOLO's text files, one an image: boxes, polygons, poses and oriented boxes."""
 
+import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -9,7 +11,7 @@ import msgspec
 from sage.data import masks
 from sage.data.formats import pairing
 from sage.data.formats.dota import is_dota
-from sage.data.formats.layout import Layout
+from sage.data.formats.layout import Layout, start_of
 from sage.data.formats.names import agreed_names, numbered
 from sage.data.formats.shapes import (
     Shape,
@@ -25,14 +27,15 @@ from sage.data.formats.skeletons import PERSON_SIGMAS
 from sage.data.images import upright_size
 from sage.data.parallel import in_parallel
 from sage.data.sample import Classes
-from sage.data.settings import SplitName
 from sage.data.split import Dataset
+from sage.data.split_names import SplitName
 from sage.errors import SageError, some
 from sage.files import read_lines, read_yaml
 
 MOST_BACKGROUND = 0.8
 """YOLO needs no file for an image without objects. Past this share, files are likely lost."""
 
+_NAMES = re.compile(r"""\b(names|nc|val)["']?\s*:""")  # other tools' YAML files are not parsed
 _PERSON_MIRROR = [0, *(k + 1 if k % 2 else k - 1 for k in range(1, 17))]
 
 
@@ -78,6 +81,10 @@ def _labels_folder(images: Path) -> Path:
     return Path(f"{before}/labels/{after}"[1:]) if found else images
 
 
+def _own_file(image: Path) -> Path:
+    return _labels_folder(image.parent) / f"{image.stem}.txt"
+
+
 def root_of(description: Path) -> Path:
     """The folder that a data.yaml's `path` names, if that is elsewhere, or else its own."""
     content, beside = read_yaml(description), description.parent
@@ -96,14 +103,11 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
     source, description = _describe(layout)
     matched = pairing.match(layout, files)
     images = _images_in_use(layout, source, description, matched)
-    if unlabelled := [image.name for _, image in images if image not in matched]:
-        count = f"{len(unlabelled)} of {len(images)} images have no label file"
-        if len(unlabelled) > MOST_BACKGROUND * len(images):
-            raise SageError(
-                f"In {layout.root}, {count}: {some(unlabelled)}. Add their labels or, where they "
-                "show no objects, an empty file each."
-            )
-        layout.notes.append(f"{count}, which in YOLO means no objects: {some(unlabelled)}.")
+    if layout.settings.labels is None:  # a folder of empty or malformed files is not recognised
+        usual = {image: _own_file(image) for _, image in images if image not in matched}
+        matched |= {image: path for image, path in usual.items() if path.exists()}
+    for split in ("train", "val"):
+        _note_unlabelled(layout, split, [image for use, image in images if use == split], matched)
 
     names = description.classes or (
         dict(zip(classes.ids, classes.names, strict=True)) if classes else {}
@@ -122,10 +126,23 @@ def read(layout: Layout, files: list[Path], classes: Classes | None) -> Dataset:
     return dataset
 
 
+def _note_unlabelled(layout: Layout, use: str, images: list[Path], matched: dict) -> None:
+    if unlabelled := [image.name for image in images if image not in matched]:
+        count = f"{len(unlabelled)} of {len(images)} {use} images have no label file"
+        if len(unlabelled) > MOST_BACKGROUND * len(images):
+            raise SageError(
+                f"In {layout.root}, {count}: {some(unlabelled)}. Add their labels or, where they "
+                "show no objects, an empty file each."
+            )
+        layout.notes.append(f"{count}, which in YOLO means no objects: {some(unlabelled)}.")
+
+
 def _describe(layout: Layout) -> tuple[Path | None, Description]:
     """From data.yaml and, for names that it does not give, from a list such as classes.txt."""
-    files = [layout.description] if layout.description else layout.with_suffix(".yaml", ".yml")
+    named = {path: _NAMES.search(start_of(path)) for path in layout.with_suffix(".yaml", ".yml")}
+    files = [path for path in named if named[path] or path.stem.lower() in ("data", "dataset")]
     files = sorted(files, key=lambda path: (len(path.parts), path.stem != "data"))
+    files = [layout.description] if layout.description else files
     source, description = None, Description()
     for path in files:
         content = read_yaml(path)
@@ -160,15 +177,18 @@ def _images_in_use(
         "test": description.test,
     }
     images: list[tuple[str, Path]] = []
+    bases = [source.parent / description.path, source.parent] if source else []
     for split, entry in entries.items() if source else ():
         for text in [entry] if isinstance(entry, str) else entry:
-            if text and source and (use := layout.settings.use_of(split)):
-                if found := _images_at(
-                    layout, [source.parent / description.path, source.parent], text
-                ):
-                    images += [(use, image) for image in found]
-                else:
+            if text and (use := layout.settings.use_of(split)):
+                if not (found := _images_at(layout, bases, text)):
                     layout.notes.append(f"{source} gives {text} for {split}, which has no images.")
+                images += [(use, image) for image in found]
+    if isinstance(test := description.test, str) and test and not layout.settings.use_of("test"):
+        with suppress(SageError):
+            tested = set(_images_at(layout, bases, test))  # its folder may lie inside training's
+            kept = [(use, image) for use, image in images if use == "val" or image not in tested]
+            images = kept if any(use == "train" for use, _ in kept) else images
     listed = {use for use, _ in images}
     if "train" not in listed:
         every = [*matched, *pairing.unmatched(layout, matched)]
@@ -189,6 +209,8 @@ def _images_at(layout: Layout, bases: list[Path], entry: str) -> list[Path]:
     root = layout.root.resolve()
     inside = [base.resolve() for base in bases if base.resolve().is_relative_to(root)]
     for start in range(max(len(parts), 1)):
+        if start == 1:  # shortened, it could name another folder than the one that is meant
+            _refuse_outside(root, [(base / entry).resolve() for base in bases])
         for folder in (*(layout.root / base.relative_to(root) for base in inside), layout.root):
             place = folder.joinpath(*parts[start:])
             if place.is_dir():
@@ -197,6 +219,14 @@ def _images_at(layout: Layout, bases: list[Path], entry: str) -> list[Path]:
                 lines = (line.strip("\"'") for line in read_lines(place))
                 return [layout.locate(line, place) or place.parent / line for line in lines]
     return []
+
+
+def _refuse_outside(root: Path, places: list[Path]) -> None:
+    if outside := [place for place in places if place.exists() and not place.is_relative_to(root)]:
+        raise SageError(
+            f"The YAML file names {outside[0]}, which is outside {root}. Move or link it into "
+            "that folder, and give its path from there."
+        )
 
 
 def _read_file(
