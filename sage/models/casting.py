@@ -5,16 +5,16 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from sage.models.layers import Conv
+from sage.models.layers import Conv, LayerNorm
 from sage.models.model import Model
 
 
 def castable(model: Model) -> list[nn.Parameter]:
-    """The parameters that autocast always narrows."""
+    """The parameters that are narrowed at every use under autocast."""
     return [
         parameter
         for layer in model.modules()
-        if type(layer) is nn.Linear or (isinstance(layer, Conv) and layer.groups == 1)
+        if type(layer) is nn.Linear or isinstance(layer, Conv | LayerNorm)
         for parameter in layer.parameters()
     ]
 

@@ -53,7 +53,7 @@ class ExactLinear(nn.Linear):
 
 
 class LayerNorm(nn.LayerNorm):
-    """Keeps its input's dtype, where autocast would widen a whole stream to float32."""
+    """For a stream in the working precision, which autocast would widen to float32."""
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sage.models.heads.query.classification import Sigmoid, Softmax
 from sage.models.heads.query.geometry import encode, move
 from sage.models.heads.query.settings import QuerySettings
-from sage.models.layers import Block, DeformableAttention, ExactLinear, LayerNorm, mlp, zeroed
+from sage.models.layers import Block, DeformableAttention, ExactLinear, mlp, zeroed
 from sage.ops.grids import Shapes
 
 _PRIOR_PROBABILITY = 0.01
@@ -18,7 +18,7 @@ _PRIOR_PROBABILITY = 0.01
 
 @dataclass
 class Queries:
-    content: Tensor  # [B, Q, C]
+    content: Tensor  # [B, Q, C] float32
     boxes: Tensor  # [B, Q, 4 or 5], in fractions of the canvas: see geometry.py
     valid: Tensor  # [B, Q] bool
 
@@ -29,7 +29,7 @@ class Readout(nn.Module):
     def __init__(self, settings: QuerySettings, classes: int) -> None:
         super().__init__()
         width = settings.width
-        self.norm = LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
         self.scoring = Softmax() if settings.softmax else Sigmoid()
         self.classes = ExactLinear(width, classes + settings.softmax)
         if not settings.softmax:
@@ -58,18 +58,21 @@ class Decoder(nn.Module):
 
         `visible` is [B, 1, Q, Q]: which queries each one may attend to.
         """
-        contents, boxes = [queries.content], [queries.boxes]
-        reference = queries.boxes
+        contents, boxes = [queries.content], [queries.boxes.detach()]
         for layer in self.layers:
-            content, change = layer(
-                contents[-1], reference.detach(), visible, memory, shapes, self.place, readout
+            content, box = layer(
+                contents[-1], boxes[-1], visible, memory, shapes, self.place, readout
             )
-            # The supervised box is built on the undetached one, so that a layer's loss also
-            # reaches the box that the layer before it predicted.
-            boxes.append(move(reference, change))
-            reference = move(reference.detach(), change)
             contents.append(content)
-        return torch.stack(contents, 1), torch.stack(boxes, 1)
+            boxes.append(box)
+        stacked, steered = torch.stack(contents, 1), torch.stack(boxes, 1)
+        if not torch.is_grad_enabled():
+            return stacked, steered
+        # The same boxes again with gradients, for all layers at once. Each is built on the one
+        # before it, so that a layer's loss also reaches the box that the layer before predicted.
+        changes, first = readout.box(readout.norm(stacked[:, 1:])), queries.boxes[:, None]
+        before = torch.cat([first, move(steered[:, :-2], changes[:, :-1])], 1)
+        return stacked, torch.cat([first, move(before, changes)], 1)
 
 
 class DecoderLayer(Block):
@@ -79,7 +82,7 @@ class DecoderLayer(Block):
         self.self_attention = SelfAttention(width, settings.heads)
         self.cross_attention = DeformableAttention(width, settings.heads, settings.levels)
         self.ffn = mlp(width, settings.decoder_ffn, width)
-        self.norms = nn.ModuleList(LayerNorm(width) for _ in range(3))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
 
     def forward(
         self,
@@ -91,14 +94,15 @@ class DecoderLayer(Block):
         place: nn.Module,
         readout: Readout,
     ) -> tuple[Tensor, Tensor]:
-        """Returns the new content and the change to the box. The shared modules are arguments so
+        """Returns the new content and the new, detached box. The shared modules are arguments so
         that they are compiled with the layer."""
         places = place(encode(boxes, content.shape[-1] // 2))
         content = self.norms[0](content + self.self_attention(content, places, visible))
         read = self.cross_attention(content + places, boxes, memory, shapes)
         content = self.norms[1](content + read)
         content = self.norms[2](content + self.ffn(content))
-        return content, readout.box(readout.norm(content))
+        with torch.no_grad():
+            return content, move(boxes, readout.box(readout.norm(content)))
 
 
 class SelfAttention(nn.Module):

@@ -52,7 +52,7 @@ class Selection(nn.Module):
         with torch.no_grad():
             saliency = torch.cat([resize.bilinear(saliency, s).flatten(1, 2) for s in shapes], 1)
             picture = torch.cat([picture_cells(extents, s).flatten(1) for s in shapes], 1)
-            rank = readout.logits(readout.norm(self.project(memory))).amax(-1)
+            rank = readout.logits(readout.norm(self.project(memory).float())).amax(-1)
             if self.salient is not None:
                 rank = rank + (saliency[..., 0] - 0.5)
             chosen = rank.masked_fill(~picture, -1e9).topk(min(self.count, rank.shape[1])).indices
