@@ -73,12 +73,16 @@ class SageModel:
     """A trained model. `net` is its `nn.Module`."""
 
     def __init__(self, path: Path, device: str = "auto") -> None:
-        self.path, self.net, self._device = path, load_model(path), select_device(device)
+        self.path, self.net, self._device = path, load_model(path), select_device(str(device))
         self.task: str = self.net.spec.task
         self.class_names: tuple[str, ...] = self.net.spec.classes.names
 
     def __repr__(self) -> str:
         return f"<SageModel {self.task}, {len(self.class_names)} classes, from {self.path}>"
+
+    def __fspath__(self) -> str:
+        """So a model serves wherever its file does, as for `init`."""
+        return str(self.path)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -96,7 +100,7 @@ class SageModel:
         threshold: float = THRESHOLD,
         *,
         tile: int | None = None,
-        detector: "SageModel | None" = None,
+        detector: File | None = None,
     ) -> Any:
         """A data sample for one image; a list of them for a list, a folder or a video.
 
@@ -112,10 +116,10 @@ class SageModel:
         threshold: float = THRESHOLD,
         *,
         tile: int | None = None,
-        detector: "SageModel | None" = None,
+        detector: File | None = None,
     ) -> Iterator[BaseDataElement]:
         """As `predict`, a sample at a time. In a folder, bad files are logged and skipped."""
-        pipeline = Pipeline(self.predictor, threshold, _predictor_of(detector), tile)
+        pipeline = Pipeline(self.predictor, threshold, self._predictor_of(detector), tile)
         on_error = logger.error if is_folder(source) else None
         for sample, prediction in pipeline(samples_of(source, on_error), on_error):
             yield self._data_sample(sample, prediction)
@@ -126,10 +130,10 @@ class SageModel:
         threshold: float = THRESHOLD,
         *,
         tile: int | None = None,
-        detector: "SageModel | None" = None,
+        detector: File | None = None,
     ) -> Image.Image:
         """One image with its prediction drawn on it."""
-        pipeline = Pipeline(self.predictor, threshold, _predictor_of(detector), tile)
+        pipeline = Pipeline(self.predictor, threshold, self._predictor_of(detector), tile)
         if not is_one_image(source):
             raise SageError("draw takes one image. For folders and video, use `sage predict`.")
         ((sample, prediction),) = pipeline(samples_of(source))
@@ -142,7 +146,7 @@ class SageModel:
         split: str | None = None,
         labels: File | None = None,
         ignore_index: int | None = None,
-        detector: "SageModel | None" = None,
+        detector: File | None = None,
     ) -> dict[str, float]:
         """The metrics of `sage test`, as fractions; by default on the run's own dataset."""
         from sage.engine.cluster.group import Group
@@ -156,7 +160,7 @@ class SageModel:
             "ignore_index": ignore_index,
         }
         with _speaking():
-            return score_on(self.predictor, root, Group(), choices, _predictor_of(detector))
+            return score_on(self.predictor, root, Group(), choices, self._predictor_of(detector))
 
     def export(self, path: File, images: Input | Iterable[Input] | None = None) -> Path:
         """Write an ONNX file, checked on `images`: by default the run's own, or generated ones."""
@@ -165,6 +169,11 @@ class SageModel:
         with _speaking():
             export(self.net, path, [*map(read_image, islice(samples, CHECKED_IMAGES))])
         return path
+
+    def _predictor_of(self, model: File | None) -> Predictor | None:
+        if isinstance(model, SageModel):
+            return model.predictor
+        return None if model is None else load(model, self._device.kind).predictor
 
     def _own_samples(self) -> Iterable[Sample]:
         from sage.engine.train import usual_data
@@ -187,10 +196,6 @@ class SageModel:
         if is_video(sample.path):
             result.set_metainfo({"frame_id": sample.id})
         return result
-
-
-def _predictor_of(model: SageModel | None) -> Predictor | None:
-    return None if model is None else model.predictor
 
 
 def _speaking() -> AbstractContextManager:

@@ -14,6 +14,7 @@ import sage
 from sage.cli import main
 from sage.data import masks
 from sage.data.images import read_image
+from sage.data.sample import Sample
 from sage.tasks import get_task
 from tests.inference.test_video import write_video
 
@@ -100,3 +101,8 @@ def test_the_manuals_examples_run(page, shapes, tmp_path, monkeypatch):
     for block in blocks:
         exec(block, names)
     assert blocks and get_task(names["model"].task)
+    if "canvas" in names:  # the ONNX example prepares a photo as SAGE does
+        model, sample = names["model"], Sample(Path("photo.jpg"), 0)
+        (view,) = get_task(model.task).views(model.net.spec.image, sample, (90, 70))
+        picture = view.image(read_image(sample))
+        assert (names["canvas"][: picture.shape[0], : picture.shape[1]] == picture).all()

@@ -1,6 +1,7 @@
 """Finding and opening image files."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,9 +34,20 @@ def read_image(sample: Sample) -> np.ndarray:
     if sample.pixels is not None:
         return sample.pixels
     with _opened(sample.path) as image:
-        if _needs_turning(image, sample.size, sample.path):
+        turning = _needs_turning(image, sample.size, sample.path)
+        if re.search("RGB[AX]?;16", str(getattr(image, "tile", ""))):
+            return _deep_colour(sample.path, turning)
+        if turning:
             ImageOps.exif_transpose(image, in_place=True)
         return to_rgb(image)
+
+
+def _deep_colour(path: Path, turning: bool) -> np.ndarray:
+    """Pillow keeps the high byte alone, which leaves a 12-bit photo nearly black."""
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION * (not turning)
+    if (values := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise ValueError("it is cut off or damaged.")
+    return _eight_bits(values[..., ::-1])
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:

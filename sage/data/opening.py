@@ -173,7 +173,7 @@ def _checked(dataset: Dataset, name: str, layout: Layout, testing: bool) -> Data
     if len(dataset.samples):
         check_images(dataset.samples)
     tidy_objects(dataset, layout.root)
-    settle_splits(dataset, layout.root, layout.settings, testing)
+    settle_splits(dataset, layout, testing)
     return dataset
 
 

@@ -2,27 +2,25 @@
 
 import hashlib
 import os
-from pathlib import Path
 
 import numpy as np
 
-from sage.data.formats.layout import in_both_splits
-from sage.data.settings import DataSettings
+from sage.data.formats.layout import Layout, in_both_splits
 from sage.data.split import Dataset
 from sage.errors import SageError
 
 MOST_HELD_OUT = 5000
 
 
-def settle_splits(dataset: Dataset, root: Path, settings: DataSettings, testing: bool) -> None:
+def settle_splits(dataset: Dataset, layout: Layout, testing: bool) -> None:
     """Afterwards there is a "val" split and, unless `testing`, a "train" one."""
     rows = dataset.rows
     if "train" not in rows and not (testing and "val" in rows):
-        raise SageError(f"{root} has no labelled images for training.")
+        raise SageError(f"{layout.root} has no labelled images for training.")
     paths = dataset.samples.paths()
     if testing:
         if "val" not in rows:
-            _find_held_out(dataset, paths, settings)
+            _find_held_out(dataset, paths, layout)
         rows.pop("train", None)
         return
     if "val" not in rows:
@@ -67,7 +65,7 @@ def _hold_out(dataset: Dataset, paths: list[str]) -> None:
     wanted = min(max(len(firsts) // 10, 1), MOST_HELD_OUT)
     chosen = np.isin(groups, _spread(dataset, rows[firsts], checksums[firsts])[:wanted])
     count = chosen.sum()
-    dataset.rows = {"train": rows[~chosen], "val": rows[chosen]}
+    dataset.rows.update(train=rows[~chosen], val=rows[chosen])
     dataset.held_out = tuple(checksums[chosen].tolist())
     dataset.notes.append(
         f"There is no validation split: {count} of the {len(rows)} images are held out as one."
@@ -92,10 +90,16 @@ def _spread(dataset: Dataset, rows: np.ndarray, checksums: np.ndarray) -> np.nda
     return order[np.lexsort([-kinds[order], shares])]
 
 
-def _find_held_out(dataset: Dataset, paths: list[str], settings: DataSettings) -> None:
-    """In the folder that a model was trained on, those images; in any other, all of them."""
-    rows, checksums = dataset.rows["train"], set(settings.held_out)
+def _find_held_out(dataset: Dataset, paths: list[str], layout: Layout) -> None:
+    """In the folder that a model was trained on, those images; in one without splits, all."""
+    rows, settings = dataset.rows["train"], layout.settings
+    checksums = set(settings.held_out)
     held_out = rows[[_checksum(paths[row]) in checksums for row in rows]]
+    if not len(held_out) and layout.names_a_training_split():
+        raise SageError(
+            f"{layout.root} has no {settings.score_on} split. Choose another with --split: "
+            "train scores the training images."
+        )
     dataset.rows["val"] = held_out if len(held_out) else rows
     which = f"the {len(held_out)} that training held out" if len(held_out) else f"all {len(rows)}"
     dataset.notes.append(

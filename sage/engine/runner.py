@@ -3,7 +3,6 @@
 import copy
 import gc
 import logging
-import time
 import uuid
 from functools import partial
 from pathlib import Path
@@ -200,7 +199,7 @@ class SageRunner(Runner):
     def setup_env(self, env_cfg: Any) -> None:
         self._rank, self._world_size = self.group.rank, self.group.size
         self._distributed = self.group.connected
-        self._timestamp = self.group.on_main(lambda: time.strftime("%Y%m%d_%H%M%S"))
+        self._timestamp = "logs"  # it names the back ends' folder, which a resumed run shares
 
     def set_randomness(self, seed: Any) -> None:
         self._seed, self._deterministic = self.recipe.train.seed, False

@@ -1,6 +1,7 @@
 """A run's folder: its lock, its config, and the files that it leaves."""
 
 import fcntl
+import filecmp
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -87,7 +88,11 @@ class WorkDir:
             return
         if not self.config.exists():
             raise SageError(f"{self.path} holds models but no config. Choose another --work-dir.")
-        old, new = _what_matters(self.recipe()), _what_matters(recipe)
+        old, new = _what_matters(earlier := self.recipe()), _what_matters(recipe)
+        for key in ("init", "weights"):
+            paths = getattr(earlier.model, key), getattr(recipe.model, key)
+            if _are_different_files(*paths):
+                old[f"model.{key}"], new[f"model.{key}"] = paths
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             lines = [f"{key}: {old.get(key)} there, {new.get(key)} now" for key in keys]
             listed = some(lines, "\n  ", limit=8)
@@ -114,6 +119,12 @@ def _what_matters(recipe: Recipe) -> dict[str, Any]:
     values["model.weights"] = "pretrained" if recipe.vit_weights else "none"
     values["model.init"] = "a model" if recipe.model.init else None
     return {key: value for key, value in values.items() if not key.startswith(_NO_DIFFERENCE)}
+
+
+def _are_different_files(first: str | None, second: str | None) -> bool:
+    """If the first is gone, it is taken to have moved."""
+    paths = Path(first or ""), Path(second or "")
+    return first != second and all(map(Path.is_file, paths)) and not filecmp.cmp(*paths, False)
 
 
 def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

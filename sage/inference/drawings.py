@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from sage.data.marks import MARK, is_marked, is_results
+from sage.data.marks import MARK, is_results
 from sage.errors import SageError, some
 from sage.inference.sources import files_at
 from sage.inference.video import is_video
@@ -16,10 +16,10 @@ RESULTS = "predictions.json"
 
 def plan_drawings(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
     """For each input, its drawing. No two share a file."""
-    sources = _list_inputs(inputs, out)
+    sources = _list_inputs(inputs)
     if (out / RESULTS).exists() and not is_results(out / RESULTS):
         raise SageError(f"{out / RESULTS} was not written by SAGE. Choose another --out.")
-    others = [path for path in files_at(out) if not is_marked(path)] if out.is_dir() else []
+    others = files_at(out) if out.is_dir() else []
     taken = {_place(path) for path in (*sources, *others)}
     taken |= {str(path.parent.resolve()).casefold() for path in others}  # a video's label maps
     plan = {}
@@ -41,15 +41,13 @@ def save_marked(picture: Image.Image, path: Path) -> None:
     picture.save(path, quality=92, comment=MARK, pnginfo=mark, compress_level=2)
 
 
-def _list_inputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """Each one's name below its input folder. Drawings from an earlier call are no inputs."""
-    names = {}
-    for source in inputs:
-        for path in files_at(source):
-            if path == source:
-                names[path] = Path(path.name)
-            elif not (path.resolve().is_relative_to(out.resolve()) and is_marked(path)):
-                names[path] = path.relative_to(source)
+def _list_inputs(inputs: Sequence[Path]) -> dict[Path, Path]:
+    """Each one's name below its input folder."""
+    names = {
+        path: Path(path.name) if path == source else path.relative_to(source)
+        for source in inputs
+        for path in files_at(source)
+    }
     if not names:
         raise SageError(f"There are no images or videos in {some(inputs)}.")
     return names

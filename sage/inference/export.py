@@ -142,6 +142,7 @@ def _metadata(portable: Portable, inputs: dict[str, Tensor]) -> dict[str, str]:
         "height": height,
         "images": "uint8 RGB, [batch, height, width, 3]. The graph normalises them.",
         "resize": task.framing(portable.settings),
+        "interpolation": "bilinear; by area where an image shrinks to less than half",
     }
     if task.pads:
         preprocessing["padding"] = PADDING_COLOUR

@@ -61,9 +61,13 @@ def predict_files(
                     separator = ","
             finished = True
         file.write("\n]\n")
+        if job.failed == len(plan):  # raised here, so that earlier results stay
+            raise SageError(f"{job.failed} of {len(plan)} inputs could not be read.")
     if not finished:
         raise Stopped(f"Stopped. {out / RESULTS} has the results so far.")
     logger.info(f"Wrote {len(plan) - job.failed} drawings and {RESULTS} to {out}")
+    if not separator:
+        logger.info(f"Nothing scored {pipeline.threshold} or more. A lower --threshold shows more.")
     return job.failed
 
 

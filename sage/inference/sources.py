@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from sage.data.images import SUFFIXES, to_rgb
+from sage.data.marks import is_marked
 from sage.data.sample import Sample
 from sage.errors import OnError, SageError, first_line, handing_over
 from sage.files import walk
@@ -29,12 +30,13 @@ def is_one_image(source: object) -> bool:
 
 
 def files_at(source: Path) -> list[Path]:
-    """A file, or a folder's images and videos at any depth."""
+    """A file, or a folder's images and videos at any depth, but for SAGE's own drawings."""
     if not source.exists():
         raise SageError(f"The input {source} does not exist.")
     if not source.is_dir():
         return [source]
-    return [p for p in map(Path, walk(source)) if p.suffix.lower() in SUFFIXES or is_video(p)]
+    files = (p for p in map(Path, walk(source)) if p.suffix.lower() in SUFFIXES or is_video(p))
+    return [path for path in files if not is_marked(path)]
 
 
 def samples_of(source: Input | Iterable[Input], on_error: OnError = None) -> Iterator[Sample]:

@@ -86,7 +86,9 @@ def test_without_a_validation_split_the_same_images_are_always_held_out(folder):
     assert (len(train), len(val)) == (7, 1) and not train & val and "held out" in dataset.notes[0]
     again = read_dataset(folder, dataset.classes, DataSettings(held_out=dataset.held_out))
     assert {sample.id for sample in again.splits["val"]} == val
-    assert len(read_dataset(folder, dataset.classes).splits["val"]) == 8  # new to that model
+    (folder / "annotations/instances_train.json").rename(folder / "train/labels.json")
+    elsewhere = (folder / "train").rename(folder.with_name("photos"))
+    assert len(read_dataset(elsewhere, dataset.classes).splits["val"]) == 8  # new to that model
 
 
 def test_validation_images_are_never_trained_on(folder):

@@ -2,6 +2,7 @@
 
 import json
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -68,6 +69,14 @@ def test_every_mode_gives_the_same_picture(tmp_path, mode):
     )
     image.save(path := tmp_path / ("a.TIF" if mode == "CMYK" else "a.PNG"))
     assert (read_image(Sample(path, 0)) == UPRIGHT).all()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("top", [4095, 65535])
+def test_deep_colour_keeps_its_brightness(tmp_path, suffix, top):
+    orange = UPRIGHT * [1, 0.6, 0]
+    cv2.imwrite(path := tmp_path / f"a{suffix}", (orange[..., ::-1] * top / 255).astype("u2"))
+    assert (read_image(Sample(path, 0)) == orange).all()
 
 
 @pytest.mark.parametrize(

@@ -197,3 +197,17 @@ def test_crowds_and_regions_to_ignore_are_no_class_of_a_map(tmp_path):
 def test_lists_of_classes_are_read_as_written(tmp_path, name, text, expected):
     write(tmp_path, {"images/a.jpg": None, "masks/a.png": [0, 1, 1], name: text})
     assert read("semantic", tmp_path).classes.names == expected
+
+
+@pytest.mark.parametrize("out", ["", "val"])
+def test_predicting_into_a_dataset_does_not_change_it(sage, model_file, tmp_path, out):
+    write(tmp_path, {f"{s}/{kind}/{s}.jpg": PHOTO for s in ("train", "val") for kind in "ab"})
+    before = names(read("classify", tmp_path))
+    assert sage("predict", model_file, tmp_path / out, "--out", tmp_path / out)[0] == 0
+    assert names(read("classify", tmp_path)) == before
+
+
+def test_training_images_are_not_scored_in_place_of_a_missing_split(sage, model_file, shapes):
+    status, printed = sage("test", model_file, "--data", shapes, "--split", "test")
+    assert status == 1 and "has no test split" in printed
+    assert "Scoring 8 images" in sage("test", model_file, "--data", shapes, "--split", "train")[1]

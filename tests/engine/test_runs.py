@@ -90,3 +90,18 @@ def test_a_run_whose_checkpoints_are_gone_keeps_its_trained_models(recipe):
     shutil.rmtree(files.checkpoints)
     crash(recipe, 1)
     assert (files.path / "best_earlier_1.safetensors").read_bytes() == best
+
+
+def test_a_run_is_not_resumed_without_its_validation_split(recipe, shapes, tmp_path):
+    root = shutil.copytree(shapes, tmp_path / "data")
+    crash(recipe := recipe.changed({"data.root": str(root)}), 3)
+    next(root.rglob("*val*.json")).unlink()
+    with pytest.raises(SageError, match=r"data\.fingerprint"):
+        train(recipe)
+
+
+def test_another_model_to_start_from_is_another_run(recipe, model_file, tmp_path):
+    last = train(recipe.changed({"model.init": str(model_file)})).files.last
+    train(recipe.changed({"model.init": str(shutil.copy(model_file, tmp_path / "copy"))}))
+    with pytest.raises(SageError, match=r"model\.init"):
+        train(recipe.changed({"model.init": str(last)}))

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from sage.data.images import SUFFIXES
-from sage.data.marks import is_marked, is_results
+from sage.data.marks import without_own_output
 from sage.data.sample import Classes
 from sage.data.settings import DataSettings
 from sage.data.split_names import (
@@ -49,17 +49,7 @@ class Layout:
 
     @cached_property
     def entries(self) -> list[os.DirEntry]:
-        """Without what SAGE has itself written there: runs, predictions and previews."""
-        entries = list(walk(self.root))
-        marks = [Path(e) for e in entries if e.name in ("train.log", "predictions.json")]
-        ours = tuple(f"{p.parent}{os.sep}" for p in marks if p.parent != self.root and _is_ours(p))
-        previews = {e.path for e in os.scandir(self.root) if e.name.endswith(".png")}
-        previews = {p for p in previews if len(previews) < 50 and is_marked(Path(p))}
-        return [
-            e
-            for e in entries
-            if not (e.path.removeprefix("./").startswith(ours) or e.path in previews)
-        ]
+        return without_own_output(self.root, list(walk(self.root)))
 
     @cached_property
     def _by_suffix(self) -> dict[str, list[Path]]:
@@ -217,6 +207,11 @@ class Layout:
     def _unlisted(self) -> SplitName | None:
         return None if "train" in self._listed.values() else "train"
 
+    def names_a_training_split(self) -> bool:
+        """Otherwise its images are for training only for want of another use."""
+        places = (*self._image_folders, *(path.name for path in self.with_suffix(".json")))
+        return "train" in self.lists.values() or "train" in map(split_in, places)
+
     def note_rivals(self, chosen: object, other: object) -> None:
         self.notes.append(
             f"{self.root} has more than one set of labels. Reading {chosen}, not {other}; "
@@ -290,10 +285,6 @@ def holds_masks(folder: Path) -> bool:
         (n not in PHOTO_FOLDERS for n in names if n in PHOTO_FOLDERS or _MASK_FOLDER.search(n)),
         False,
     )
-
-
-def _is_ours(path: Path) -> bool:
-    return path.with_name("config.json").exists() if path.suffix == ".log" else is_results(path)
 
 
 @cache
