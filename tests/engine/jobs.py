@@ -1,6 +1,7 @@
 """Real `sage` processes for the tests of clusters and faults."""
 
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -23,8 +24,10 @@ def training(data, work, *settings, steps=6):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the range that the system hands out, so it is still free when a job has started."""
+    for port in random.SystemRandom().sample(range(10000, 30000), 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Job:

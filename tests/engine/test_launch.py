@@ -124,7 +124,7 @@ def test_nodes_must_share_the_work_directory(shapes, tmp_path):
 @pytest.mark.parametrize(("fault", "words"), [("kill", "died"), ("hang", "made no progress")])
 def test_a_dead_or_stuck_rank_on_another_node_is_named(shapes, tmp_path, fault, words):
     hook = f"custom_hooks=[{{'type': 'Fault', 'kind': '{fault}', 'step': 2, 'rank': 1}}]"
-    settings = [hook, "custom_imports.imports=tests.engine.faults", "runtime.stuck_after=8"]
+    settings = [hook, "custom_imports.imports=tests.engine.faults", "runtime.stuck_after=15"]
     first, second = two_nodes("torchrun", tmp_path, training(shapes, tmp_path / "run", *settings))
     with first, second:
         line = next(line for line in first.finish(1).splitlines() if line.startswith("error"))

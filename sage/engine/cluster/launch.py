@@ -6,10 +6,12 @@ import shlex
 import signal
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 
 import psutil
 import torch
@@ -24,6 +26,7 @@ from sage.engine.cluster.nodes import Nodes
 from sage.errors import SageError, Stopped, first_line
 
 LOOPBACK = "127.0.0.1"
+_LEAVING = timedelta(seconds=60)
 
 
 def devices_per_node(devices: int, nodes: Nodes, kind: type[Device] | None) -> int:
@@ -58,20 +61,17 @@ def launch(nodes: Nodes, per_node: int, words: Sequence[str]) -> None:
         shape = [f"--nodes={nodes.count}", f"--ntasks={nodes.count}", "--ntasks-per-node=1"]
         os.execvp("srun", ["srun", *shape, sys.executable, "-m", *words])
     os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // per_node, 1)))
-    store = _private_store() if nodes.count == 1 else None
-    if store is not None:
-        nodes = replace(nodes, port=store.port)
     for number in STOP_SIGNALS:
         signal.signal(number, _pass_on)
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
 
-    arguments = torchrun.parse_args(_torchrun_arguments(nodes, per_node, words))
     try:
         # Off the main thread torchrun leaves signals to us. Its own handler would kill the
         # processes 30 s after a SIGTERM, which may be in the middle of their last save.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(torchrun.run, arguments).result()
+        with _meeting(nodes) as port, ThreadPoolExecutor(1) as thread:
+            arguments = _torchrun_arguments(replace(nodes, port=port), per_node, words)
+            thread.submit(torchrun.run, torchrun.parse_args(arguments)).result()
     except ChildFailedError as failure:
         raise _explain(failure) from None
     except DistError as error:
@@ -89,6 +89,28 @@ def _torchrun_arguments(nodes: Nodes, per_node: int, words: Sequence[str]) -> li
         f"--master-port={nodes.port}",
         *("-m", *words),
     ]
+
+
+@contextmanager
+def _meeting(nodes: Nodes) -> Iterator[int]:
+    """The port of the job's store, which node 0 keeps open until the others have left.
+
+    torchrun's closes when node 0 passes the last barrier, and a node that is a moment behind
+    then ends a good run with a network error.
+    """
+    connect = partial(TCPStore, nodes.master or LOOPBACK, nodes.port, timeout=_LEAVING)
+    if nodes.count == 1:
+        store = _private_store()
+        yield store.port
+    elif nodes.rank == 0:
+        store = connect(is_master=True, multi_tenant=True)
+        yield nodes.port
+        with suppress(DistError):  # the run itself is complete
+            store.wait([f"sage/left/{rank}" for rank in range(1, nodes.count)])
+    else:
+        yield nodes.port
+        with suppress(DistError):
+            connect().set(f"sage/left/{nodes.rank}", "")  # `set` awaits no reply
 
 
 def _private_store() -> TCPStore:
