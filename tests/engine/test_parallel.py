@@ -74,7 +74,7 @@ def test_a_run_moves_between_strategies_and_device_counts(sage, shapes, tmp_path
     _, expected = final_state(work)
     (work / "checkpoints/step_000000006.safetensors").unlink()
     with Job.train(tmp_path / "log", training(shapes, work, *settings, "runtime.zero=3"), 2) as job:
-        assert "Resumed at step 3" in job.finish()
+        assert "Resumed at step 3" in job.finish() and "is deprecated" not in job.output
     position, found = final_state(work)
     assert position["step"] == 6 and "mask_ap" in position["metrics"]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
@@ -114,6 +114,22 @@ def test_epochs_stages_and_sgd_are_the_same_on_two_ranks(generated, tmp_path):
     for name in ("ospc", "emlr", "saf_sd"):
         one, two = (read_model(tmp_path / f"{name}_{n}/last.safetensors")[1] for n in (1, 2))
         torch.testing.assert_close(one, two, atol=1e-4, rtol=2e-3)
+
+
+LEAVE = """
+import weakref
+from sage.engine.cluster.group import joined
+
+with joined("cpu") as (device, group):
+    hosts = weakref.ref(group.hosts)
+print("freed:", hosts() is None)
+"""
+
+
+def test_leaving_frees_the_group_whose_threads_could_abort_the_exit(tmp_path):
+    (tmp_path / "leave.py").write_text(LEAVE)
+    with Job(tmp_path / "log", launch(1, "leave"), cwd=tmp_path) as job:
+        assert "freed: True" in job.finish()
 
 
 SCORE = """

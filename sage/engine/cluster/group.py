@@ -144,4 +144,7 @@ def joined(
         group.watchdog.stop()
         group.watchdog = None
     group.gather(None)  # node 0 holds the store, so it must not leave first
+    # Gloo's threads end with the last reference. One that is still letting go of that gather's
+    # tensors when Python shuts down aborts the process.
+    group.hosts = None
     dist.destroy_process_group()
