@@ -1,3 +1,3 @@
-from sage.cli import main
+from sage.cli import run_and_exit
 
-raise SystemExit(main())
+run_and_exit()

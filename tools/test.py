@@ -2,7 +2,7 @@
 
 import sys
 
-from sage.cli import main
+from sage.cli import run_and_exit
 
 if __name__ == "__main__":
-    sys.exit(main(["test", "--recipe", *sys.argv[1:]]))
+    run_and_exit(["test", "--recipe", *sys.argv[1:]])

@@ -1,6 +1,7 @@
 """The `sage` command. Each command imports torch only when it runs, so that help is instant."""
 
 import argparse
+import atexit
 import errno
 import gc
 import io
@@ -54,6 +55,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             logger.error(message)
             return error.status if isinstance(error, SageError) else 1
     return 0
+
+
+def run_and_exit(argv: Sequence[str] | None = None) -> NoReturn:
+    """`main` as a whole process. A rank of a job skips Python's teardown, in which a collective
+    library's thread that asks for the GIL aborts the process, however well its run ended."""
+    status = None
+
+    def leave() -> None:
+        if status is not None and "TORCHELASTIC_RUN_ID" in os.environ:
+            sys.stdout.flush()
+            os._exit(status)
+
+    atexit.register(leave)  # before the libraries register theirs, so that it runs after them
+    status = main(argv)
+    sys.exit(status)
 
 
 def _explain(error: Exception) -> str | None:

@@ -1,6 +1,7 @@
 """However a step is spread, it is the same step. These use real processes on gloo."""
 
 import json
+import signal
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -117,19 +118,48 @@ def test_epochs_stages_and_sgd_are_the_same_on_two_ranks(generated, tmp_path):
 
 
 LEAVE = """
-import weakref
+import contextlib, sys, weakref
 from sage.engine.cluster.group import joined
+from sage.errors import Stopped
 
-with joined("cpu") as (device, group):
+with contextlib.suppress(Stopped), joined("cpu") as (device, group), group.together():
     hosts = weakref.ref(group.hosts)
+    if sys.argv[1] == "stopped":
+        raise Stopped
 print("freed:", hosts() is None)
 """
 
 
-def test_leaving_frees_the_group_whose_threads_could_abort_the_exit(tmp_path):
+@pytest.mark.parametrize("end", ["finished", "stopped"])
+def test_leaving_frees_the_group_whose_threads_could_abort_the_exit(tmp_path, end):
     (tmp_path / "leave.py").write_text(LEAVE)
-    with Job(tmp_path / "log", launch(1, "leave"), cwd=tmp_path) as job:
+    with Job(tmp_path / "log", launch(1, "leave", end), cwd=tmp_path) as job:
         assert "freed: True" in job.finish()
+
+
+FRAGILE = """
+import atexit, os
+import sage.cli
+
+class Fragile:
+    def __del__(self, abort=os.abort):
+        abort()
+
+def main(argv):
+    atexit.register(print, "cleaned up")
+    return 143
+
+fragile, sage.cli.main = Fragile(), main
+sage.cli.run_and_exit()
+"""
+
+
+def test_a_rank_keeps_its_status_whatever_happens_in_teardown(tmp_path):
+    command, rank = [sys.executable, "-c", FRAGILE], {"TORCHELASTIC_RUN_ID": "job"}
+    with Job(tmp_path / "log", command, rank) as job:
+        assert "cleaned up" in job.finish(143)
+    with Job(tmp_path / "log", command) as job:
+        job.finish(-signal.SIGABRT)
 
 
 SCORE = """

@@ -30,6 +30,7 @@ class Group:
         self.on_this_node = int(os.environ["LOCAL_WORLD_SIZE"]) if launched() else size
         self.watchdog: Watchdog | None = None
         self.hosts: Any = None  # a gloo group, so that Python objects never touch the device
+        self.shared_error: Exception | None = None  # the last one that all ranks raised
 
     @property
     def is_main(self) -> bool:
@@ -44,6 +45,11 @@ class Group:
         """Long work between collectives calls this, to show that it is not stuck."""
         if self.watchdog is not None:
             self.watchdog.progress()
+
+    def stop_watching(self) -> None:
+        if self.watchdog is not None:
+            self.watchdog.stop()
+            self.watchdog = None
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
@@ -95,6 +101,7 @@ class Group:
         if first is not None:
             if self.rank % self.on_this_node:  # once a node is enough
                 logging.getLogger("sage").setLevel(logging.CRITICAL)
+            self.shared_error = first
             raise first
 
     def on_main(self, work: Callable[[], T]) -> T:
@@ -140,9 +147,19 @@ def joined(
     group.watchdog = Watchdog(group.rank, group.size, stuck_after)
     try:
         yield device, group
+    except BaseException as error:
+        if error is group.shared_error:
+            _leave(group)
+        raise
+    else:
+        _leave(group)
     finally:
-        group.watchdog.stop()
-        group.watchdog = None
+        group.stop_watching()
+
+
+def _leave(group: Group) -> None:
+    """Every rank must call this."""
+    group.stop_watching()
     group.gather(None)  # node 0 holds the store, so it must not leave first
     # Gloo's threads end with the last reference. One that is still letting go of that gather's
     # tensors when Python shuts down aborts the process.
