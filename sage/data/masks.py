@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import pairwise, permutations
 from typing import Any
 
 import cv2
@@ -42,16 +42,27 @@ def from_window(window: np.ndarray, left: int, top: int, size: tuple[int, int]) 
     inside = window[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
     changes = np.diff(inside.T, prepend=False, append=False)
     columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1] or 1)
-    return from_edges((columns + max(left, 0)) * height + rows + max(top, 0), size)
+    edges = (columns + max(left, 0)) * height + rows + max(top, 0)
+    return from_edges(np.zeros_like(edges), edges, 1, size)[0]
 
 
-def from_edges(edges: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
-    """From the increasing places, counted down the columns, at which a mask begins and ends."""
+def from_edges(
+    owners: np.ndarray, edges: np.ndarray, count: int, size: tuple[int, int]
+) -> list[dict[str, Any]]:
+    """`count` masks, from the places, counted down the columns, at which each begins and ends.
+
+    `owners` has each edge's mask. Edges are sorted by mask, and then by place.
+    """
+    pixels = size[0] * size[1]
+    places = (owners * (pixels + 1) + edges)[edges < pixels]  # the masks, laid end to end
     # An edge that comes twice is a run going on from the foot of one column into the next.
-    twice = np.flatnonzero(edges[1:] == edges[:-1])
-    places = np.concatenate([[0], np.delete(edges, [twice, twice + 1]), [size[0] * size[1]]])
-    runs = (places[1:] - places[:-1]).tolist()
-    return from_runs(runs if runs[-1] else runs[:-1], size)
+    twice = np.flatnonzero(places[1:] == places[:-1])
+    places, ends = np.delete(places, [twice, twice + 1]), np.arange(1, count + 1) * (pixels + 1) - 1
+    before = places.searchsorted(ends)
+    runs = np.diff(np.insert(places, before, ends), prepend=-1)
+    firsts = np.append(0, before[:-1]) + np.arange(count)
+    runs[firsts] -= 1
+    return [{"size": [size[1], size[0]], "counts": text} for text in _run_texts(runs, firsts)]
 
 
 def union(parts: Sequence[Mask], size: tuple[int, int]) -> dict[str, Any]:
@@ -150,6 +161,23 @@ def run_lengths(counts: str) -> np.ndarray | None:
     runs = np.add.reduceat(bits << 5 * places, starts)
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()  # stored as differences
     return runs if runs.min() >= 0 else None
+
+
+def _run_texts(runs: np.ndarray, firsts: np.ndarray) -> list[str]:
+    """The inverse of `run_lengths`, for the masks whose runs begin at `firsts`. COCO's own
+    function takes one mask at a time, which would cost as much as a GPU's forward pass."""
+    numbers = np.arange(len(runs)) - np.repeat(firsts, np.diff(firsts, append=len(runs)))
+    values = runs - np.roll(runs, 2) * (numbers > 2)
+    lengths = 1 + (16 << 5 * np.arange(8)).searchsorted(np.maximum(values, ~values), "right")
+    starts = lengths.cumsum() - lengths
+    digits = np.empty(lengths.sum(), np.uint8)
+    bounds = [*starts[firsts].tolist(), len(digits)]
+    while len(values):
+        more = lengths > 1
+        digits[starts] = (values & 31) + 32 * more + 48
+        values, lengths, starts = values[more] >> 5, lengths[more] - 1, starts[more] + 1
+    text = digits.tobytes().decode()
+    return [text[start:stop] for start, stop in pairwise(bounds)]
 
 
 def box_and_area(mask: Mask, size: tuple[int, int]) -> tuple[list[float], float]:

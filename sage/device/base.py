@@ -109,6 +109,13 @@ class Device(ABC):
 
         return collect
 
+    def beside(self) -> AbstractContextManager:
+        """For work on the results of what is queued now, that need not wait for what follows.
+
+        It must end by reading the device, since its inputs may be freed right after.
+        """
+        return nullcontext()
+
     def synchronize(self) -> None:
         self.module.synchronize()
 

@@ -1,8 +1,8 @@
 """NVIDIA GPUs, and their graph capture."""
 
 import gc
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeVar
 
 import torch
@@ -25,10 +25,22 @@ class Cuda(Device):
 
     def activate(self, index: int) -> torch.device:
         torch.set_float32_matmul_precision("high")
+        self.side_stream = torch.cuda.Stream(index, priority=-1)  # the host waits for its kernels
         return super().activate(index)
 
     def has_bf16(self) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def beside(self) -> AbstractContextManager:
+        queued = torch.cuda.current_stream().record_event()
+
+        @contextmanager
+        def on_side_stream() -> Iterator[None]:
+            self.side_stream.wait_event(queued)
+            with torch.cuda.stream(self.side_stream):
+                yield
+
+        return on_side_stream()
 
     def recorder(self) -> Recorder:
         return CudaRecorder()

@@ -1,9 +1,9 @@
 """Runs a model over images: in batches, in tiles where they are large, and in constant memory."""
 
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby, islice
 from typing import Any
@@ -34,6 +34,8 @@ class _Loaded:
     examples: list[Example] = field(default_factory=list)  # one a view
     tiles: list[Tile] = field(default_factory=list)  # in their place, for a large image
     error: SageError | None = None
+    looks: dict[int, Look] = field(default_factory=dict)  # by view, until it is decoded
+    prediction: Any = None
 
 
 class Predictor:
@@ -65,10 +67,9 @@ class Predictor:
         runs = islice(_runs(samples, length), share.start, None, share.step)
         mine = (sample for run in runs for sample in run)
         with closing(ahead(lambda s: self._load(s, side), mine, self.workers, length)) as loaded:
-            for run in _by_views(loaded, length):
-                for item, looks in zip(run, self._look(run), strict=True):
-                    with handing_over(on_error):
-                        yield item.sample, self._finish(item, looks, threshold)
+            for item in self._decoded(_by_views(loaded, length), threshold):
+                with handing_over(on_error):
+                    yield item.sample, self._finish(item, threshold)
 
     def tile_side(self, tile: int | None) -> int | None:
         spec = self.model.spec
@@ -106,26 +107,65 @@ class Predictor:
                 "It is shrunk to fit. If it shows more ground at the same scale, use --tile."
             )
 
-    def _look(self, run: Sequence[_Loaded]) -> list[list[Look]]:
-        looks = [[Look(example.view, {}) for example in item.examples] for item in run]
-        by_canvas = defaultdict(list)
-        for item, own in zip(run, looks, strict=True):
-            for example, look in zip(item.examples, own, strict=True):
-                by_canvas[example.view.canvas].append((example, look))
-        for pairs in (part for group in by_canvas.values() for part in _runs(group, self.batch)):
-            batch = collate([example for example, _ in pairs])
-            outputs = self.network(batch.pin_memory() if self.device.asynchronous else batch)
-            for name, tensor in outputs.items():
-                for (_, look), row in zip(pairs, tensor, strict=True):
-                    look.outputs[name] = row
-        return looks
+    def _decoded(self, runs: Iterable[list[_Loaded]], threshold: float) -> Iterator[_Loaded]:
+        """The items in order. Each batch is decoded while the device works on the next."""
+        waiting: deque[_Loaded] = deque()
+        seen: list[_Loaded] = []
+        beside: AbstractContextManager = nullcontext()
+        for run in runs:
+            waiting.extend(run)
+            for views in self._batches(run) or [[]]:  # a run without any must move the queue too
+                earlier = seen, beside
+                seen, beside = self._look(views) if views else [], self.device.beside()
+                self._decode(*earlier, threshold)
+                while waiting and not waiting[0].examples:
+                    yield waiting.popleft()
+        self._decode(seen, beside, threshold)
+        yield from waiting
 
-    def _finish(self, item: _Loaded, looks: list[Look], threshold: float) -> Any:
+    def _batches(self, run: Sequence[_Loaded]) -> list[list[tuple[_Loaded, int]]]:
+        """Views that share a canvas, each as its item and its number there."""
+        by_canvas = defaultdict(list)
+        for item in run:
+            for number, example in enumerate(item.examples):
+                by_canvas[example.view.canvas].append((item, number))
+        return [part for group in by_canvas.values() for part in _runs(group, self.batch)]
+
+    def _look(self, views: Sequence[tuple[_Loaded, int]]) -> list[_Loaded]:
+        """Queue a batch. Returns the items that it completes."""
+        batch = collate([item.examples[number] for item, number in views])
+        outputs = self.network(batch.pin_memory() if self.device.asynchronous else batch)
+        complete = []
+        for (item, number), *rows in zip(views, *outputs.values(), strict=True):
+            item.looks[number] = Look(
+                item.examples[number].view, dict(zip(outputs, rows, strict=True))
+            )
+            if len(item.looks) == len(item.examples):
+                complete.append(item)
+        return complete
+
+    def _decode(
+        self, items: Sequence[_Loaded], beside: AbstractContextManager, threshold: float
+    ) -> None:
+        with beside:
+            for item in items:
+                looks = [item.looks[number] for number in range(len(item.examples))]
+                try:
+                    item.prediction = self.task.decode(
+                        looks, item.sample, self.model.spec.classes, threshold
+                    )
+                except SageError as error:
+                    item.error = error
+                item.examples, item.looks = [], {}
+
+    def _finish(self, item: _Loaded, threshold: float) -> Any:
         sample, classes = item.sample, self.model.spec.classes
         if item.error is not None:
             raise item.error
-        if not item.tiles:
-            return self.task.decode(looks, sample, classes, threshold)
+        if item.prediction is not None:
+            return item.prediction
+        if not item.tiles:  # nothing to look at, such as a photo in which a detector found nobody
+            return self.task.decode([], sample, classes, threshold)
         image = read_image(sample)
         side = max(*item.tiles[0].size, 32)  # so that none is cut up again
         parts = (Sample(sample.path, sample.id, pixels=image[tile.area]) for tile in item.tiles)

@@ -47,23 +47,19 @@ def encode_masks(logits: Tensor, warp: Warp) -> list[dict]:
     logits, (width, height) = picture_logits(logits, warp), warp.source
     columns, rows = stretch(warp, MASK_STRIDE, logits.device)
     # The columns and rows of the original that a positive cell reaches.
-    across, down = (
-        ((logits.amax(axis) > 0).float() @ weights.T > 0).cpu().numpy()
-        for axis, weights in ((1, columns), (2, rows))
-    )
+    reached = [(logits.amax(axis) > 0).float() @ w.T for axis, w in ((1, columns), (2, rows))]
+    across, down = np.split((torch.cat(reached, 1) > 0).cpu().numpy(), [width], 1)
     # An accelerator would rather take many masks at once than a small window of each.
-    step = 1 if logits.is_cpu else max(PIXELS_AT_ONCE // (width * height), 1)
-    encoded = []
-    for part in (slice(start, start + step) for start in range(0, len(logits), step)):
+    step = 1 if logits.is_cpu else max(4 * PIXELS_AT_ONCE // (width * height), 1)
+    edges = []
+    for start in range(0, len(logits), step):
+        part = slice(start, start + step)
         xs, ys = _span(across[part]), _span(down[part])
-        inside = columns[xs] @ logits[part].mT @ rows[ys].T > 0
-        padded = F.pad(inside.to(torch.uint8), (1, 1))
-        found = (padded[..., 1:] != padded[..., :-1]).flatten().nonzero().cpu().numpy()[:, 0]
-        mask, x, y = np.unravel_index(found, (*inside.shape[:2], inside.shape[2] + 1))
-        edges = (x + xs.start) * height + y + ys.start
-        parts = np.split(edges, mask.searchsorted(np.arange(1, len(inside))))
-        encoded += [masks.from_edges(own, warp.source) for own in parts]
-    return encoded
+        inside = F.pad((columns[xs] @ logits[part].mT @ rows[ys].T > 0).view(torch.uint8), (1, 1))
+        found = (inside[..., 1:] != inside[..., :-1]).nonzero().cpu().numpy()
+        edges.append(found.T + np.array([[start], [xs.start], [ys.start]]))
+    owners, x, y = np.hstack(edges)
+    return masks.from_edges(owners, x * height + y, len(logits), warp.source)
 
 
 def _span(reached: np.ndarray) -> slice:

@@ -29,12 +29,12 @@ def test_a_video_is_drawn_frame_by_frame_and_a_bad_one_is_reported(sage, model_f
 
 
 def test_a_long_video_is_never_held_whole(fitted, tmp_path):
-    write_video(tmp_path / "a.avi", 400, side=256)
+    write_video(tmp_path / "a.avi", 600, side=256)
     model = package.load(fitted("classify").files.last)
     model.predictor.workers = 2
     tracemalloc.start()
     try:
-        assert [frame.frame_id for frame in model.stream(tmp_path / "a.avi")] == [*range(400)]
-        assert tracemalloc.get_traced_memory()[1] < 400 * 256 * 256 * 3 / 3
+        assert [frame.frame_id for frame in model.stream(tmp_path / "a.avi")] == [*range(600)]
+        assert tracemalloc.get_traced_memory()[1] < 600 * 256 * 256 * 3 / 3
     finally:
         tracemalloc.stop()

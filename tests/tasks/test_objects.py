@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from sage.data import masks
 from sage.data.targets import object_targets
 from sage.data.warp import ImageSettings, Warp
 from sage.tasks import get_task
@@ -33,3 +34,11 @@ def test_a_drawing_tints_the_objects_and_nothing_far_from_them(shapes):
     left, top, right, bottom = (objects.boxes[0] * 6).astype(int)
     assert drawn[top:bottom, left:right].any(-1).mean() > 0.3
     assert not drawn[bottom + 2 :].any() and not drawn[:, : max(left - 2, 0)].any()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 9), (1500, 800)])
+def test_masks_encoded_together_are_those_of_pycocotools(size):
+    rng = np.random.default_rng(0)
+    bitmaps = np.stack([rng.random(size) < share for share in (0, 1, 0.5, 0, 1e-5, 0.9999, 1)])
+    owners, x, y = np.diff(bitmaps, prepend=False, append=False).nonzero()
+    assert masks.from_edges(owners, x * size[1] + y, len(bitmaps), size) == masks.encode(bitmaps)
