@@ -152,7 +152,7 @@ def saliency_scoring(masks: Path, maps: Path) -> dict:
 
 def deformable_attention(device: Device, side: int) -> dict:
     """Milliseconds for an encoder layer's sampling of two images, forward and backward."""
-    deformable.choose_form(device.torch)
+    deformable.forms.choose(device.torch)
     shapes = tuple((side // stride, side // stride) for stride in (8, 16, 32))
     keys = sum(height * width for height, width in shapes)
     value, locations, weights = (

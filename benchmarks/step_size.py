@@ -43,7 +43,7 @@ def main(name: str, images: int) -> None:
         task.generate(Path(folder), 8, 1, recipe.image.size, crowded=True)
         dataset = task.read(Path(folder))
         (batch,) = make_stream(recipe, dataset, Group())[0]
-    deformable._chosen["cpu"] = fused.attend
+    deformable.forms.chosen["cpu"] = fused.attend
     kept = {}
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -22,7 +23,8 @@ from sage.engine.runner import make_stream
 from sage.errors import SageError, first_line
 from sage.inference.predictor import Predictor
 from sage.models.model import Model
-from sage.ops import deformable
+from sage.ops.fast import OPERATORS
+from sage.ops.forms import Forms
 from sage.tasks import get_task
 
 
@@ -43,7 +45,9 @@ def examine(kind: str) -> Iterator[tuple[str, str, bool]]:
         yield "device", str(error), False
         return
     yield "device", str(device), True
-    yield _attempt("deformable attention", lambda: _deformable_attention(device))
+    for forms in OPERATORS:
+        if device.kind in forms.faster:
+            yield _attempt(forms.name.lower(), partial(_fast_form, forms, device))
     yield _attempt("attention", lambda: _attention(device))
     yield _attempt("AdamW", lambda: _adamw(device))
     yield _attempt("training", lambda: _training(device))
@@ -56,12 +60,11 @@ def _attempt(subject: str, check: Callable[[], str]) -> tuple[str, str, bool]:
         return subject, f"{type(error).__name__}: {first_line(error)}", False
 
 
-def _deformable_attention(device: Device) -> str:
+def _fast_form(forms: Forms, device: Device) -> str:
     try:
-        attend = deformable.fast_form(device.torch)
+        forms.checked(device.torch)
     except ModuleNotFoundError as error:
         return f"plain, which is slower: {error.name} is not installed"
-    deformable.check_against_plain(attend, device.torch)
     return "the fast form agrees with the plain one"
 
 

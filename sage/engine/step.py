@@ -14,7 +14,7 @@ from sage.engine.cluster.group import Group
 from sage.engine.recipe import Recipe
 from sage.models.layers import Block
 from sage.models.model import Model
-from sage.ops.deformable import choose_form
+from sage.ops.fast import choose_forms
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Step(ABC):
     def __init__(
         self, model: Model, recipe: Recipe, device: Device, group: Group, steps: int
     ) -> None:
-        choose_form(device.torch)
+        choose_forms(device.torch)
         self.model = model.to(device.torch).train()
         self.recipe, self.device, self.group, self.steps = recipe, device, group, steps
         group.copy_from_main(model.state_dict().values())

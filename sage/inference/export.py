@@ -25,7 +25,7 @@ from sage.data.warp import PADDING_COLOUR
 from sage.errors import SageError, first_line
 from sage.files import replacing
 from sage.models.model import Model
-from sage.ops.deformable import plain_form
+from sage.ops import deformable
 from sage.tasks import get_task
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def export(model: Model, path: Path, images: Sequence[np.ndarray] = ()) -> float
     rngs = map(np.random.default_rng, range(CHECKED_IMAGES - len(images)))
     scenes = (draw_scene(rng, 256, ["circle", "square", "bar"]).picture[40:] for rng in rngs)
     inputs = portable.inputs([*images, *scenes])
-    with torch.no_grad(), plain_form("cpu"):
+    with torch.no_grad(), deformable.forms.kept_plain():
         expected = portable(**inputs)  # which also builds the constants that the graph will hold
         program = _trace(portable, {name: tensor[:2] for name, tensor in inputs.items()})
     program.model.metadata_props.update(_metadata(portable, inputs))

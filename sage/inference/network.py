@@ -13,7 +13,7 @@ from sage.errors import first_line
 from sage.models.casting import castable, twin
 from sage.models.model import Model
 from sage.ops.constants import pin_constants
-from sage.ops.deformable import choose_form
+from sage.ops.fast import choose_forms
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ MOST_PIXELS_RECORDED = 2**21
 
 class Network:
     def __init__(self, model: Model, device: Device) -> None:
-        choose_form(device.torch)
+        choose_forms(device.torch)
         model = model.to(device.torch).eval()
         self.model = twin(model, {p: p.detach().to(device.dtype) for p in castable(model)})
         self.device = device

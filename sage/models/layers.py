@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from sage.ops import resize
 from sage.ops.deformable import deformable_attention
 from sage.ops.grids import Shapes, cell_sizes
+from sage.ops.group_norm import group_norm
 from sage.ops.rotated import turn
 
 
@@ -64,23 +66,23 @@ class LayerNorm(nn.LayerNorm):
 class GroupNorm(nn.GroupNorm):
     """Up to 32 groups of at least four channels; keeps its input's dtype."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, rectify: bool = False) -> None:
         super().__init__(math.gcd(32, max(width // 4, 1)), width)
+        self.rectify = rectify
 
     def forward(self, x: Tensor) -> Tensor:
-        dtype = torch.float32 if x.is_cpu else x.dtype  # a CPU's bfloat16 backward pass is slow
-        weight, bias = self.weight.to(dtype), self.bias.to(dtype)
-        with torch.autocast(x.device.type, enabled=False):
-            normed = F.group_norm(channels_first(x.to(dtype)), self.num_groups, weight, bias)
-        return channels_last(normed).to(x.dtype)
+        return group_norm(x, self.weight, self.bias, self.num_groups, self.rectify)
 
 
-class BatchNorm(nn.BatchNorm2d):
+class RectifiedBatchNorm(nn.BatchNorm2d):
     def forward(self, x: Tensor) -> Tensor:
-        return channels_last(super().forward(channels_first(x)))
+        return channels_last(super().forward(channels_first(x))).relu()
 
 
-NORMS = {"group": GroupNorm, "batch": BatchNorm}
+RECTIFIED_NORMS: dict[str, Callable[[int], nn.Module]] = {
+    "group": partial(GroupNorm, rectify=True),
+    "batch": RectifiedBatchNorm,
+}
 
 
 class Conv(nn.Conv2d):
@@ -119,11 +121,9 @@ class Conv(nn.Conv2d):
 def conv_unit(inputs: int, outputs: int, norm: str, kernel: int = 3, **options: Any) -> nn.Module:
     """Convolution, normalisation and ReLU."""
     if kernel == 1:
-        return nn.Sequential(
-            nn.Linear(inputs, outputs, bias=False), NORMS[norm](outputs), nn.ReLU()
-        )
+        return nn.Sequential(nn.Linear(inputs, outputs, bias=False), RECTIFIED_NORMS[norm](outputs))
     conv = Conv(inputs, outputs, kernel=kernel, bias=False, **options)
-    return nn.Sequential(conv, NORMS[norm](outputs), nn.ReLU())
+    return nn.Sequential(conv, RECTIFIED_NORMS[norm](outputs))
 
 
 def resized_like(maps: Tensor, other: Tensor) -> Tensor:

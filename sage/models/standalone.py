@@ -14,7 +14,7 @@ from sage.models.file import load_model
 from sage.models.layers import Scheduled, channels_first, channels_last
 from sage.models.model import Model
 from sage.models.sizes import FAMILIES, SIZES
-from sage.ops.deformable import choose_form
+from sage.ops.fast import choose_forms
 from sage.settings import parse
 
 STRIDES = (4, 8, 16, 32)
@@ -58,7 +58,7 @@ class FeatureBackbone(nn.Module):
                 module.set_progress(progress)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        choose_form(images.device)
+        choose_forms(images.device)
         height, width = images.shape[2:]
         padded = F.pad(images, (0, -width % STRIDES[-1], 0, -height % STRIDES[-1]))
         extents = images.new_ones(1, 2).float()

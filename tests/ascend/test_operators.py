@@ -44,11 +44,11 @@ def train_and_predict(name, folder):
 def audit_recipe(native, name, folder, fused):
     mx_driving = import_module("mx_driving")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(deformable, "_chosen", {})
+        patch.setattr(deformable.forms, "chosen", {})
         if not fused:
             patch.setitem(sys.modules, "mx_driving", None)
             patch.delitem(sys.modules, "sage.ops.deformable.ascend", raising=False)
-        deformable.choose_form(torch.device("npu", 0))
+        deformable.forms.choose(torch.device("npu", 0))
         mx_driving.calls = 0
         with auditing(native) as audit:
             train_and_predict(name, folder)
@@ -129,10 +129,11 @@ def test_float64_is_refused(on_npu):
 def attend_with(heads, width, points):
     """Returns whether the fused operator was used."""
     mx_driving, device = import_module("mx_driving"), torch.device("npu", 0)
+    ascend = import_module("sage.ops.deformable.ascend")
     value = torch.rand(1, 4, heads, width, dtype=torch.bfloat16, device=device)
     locations = torch.rand(1, 3, heads, 1, points, 2, device=device)
     mx_driving.calls = 0
-    deformable.fast_form(device)(value, ((2, 2),), locations, locations[..., 0])
+    ascend.attend(value, ((2, 2),), locations, locations[..., 0])
     return bool(mx_driving.calls)
 
 

@@ -27,7 +27,7 @@ EVERYTHING = {"train.ema": 0.9, "model.backbone.drop_path": 0.3, "model.head.los
 @pytest.fixture
 def plain_attention(monkeypatch):
     """The CPU's own form goes through NumPy, which no accelerator's does."""
-    monkeypatch.setitem(deformable._chosen, "cpu", deformable.plain.attend)
+    monkeypatch.setitem(deformable.forms.chosen, "cpu", deformable.plain.attend)
 
 
 def state_of(step):

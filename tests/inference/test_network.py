@@ -24,7 +24,7 @@ def batches(count):
 
 @pytest.mark.parametrize("name", [name for name in TASKS if not get_task(name).refusal])
 def test_replays_and_cast_layers_change_no_output(generated, monkeypatch, name):
-    monkeypatch.setitem(deformable._chosen, "cpu", deformable.plain.attend)
+    monkeypatch.setitem(deformable.forms.chosen, "cpu", deformable.plain.attend)
     model = tiny_model(tiny_recipe(name=name), get_task(name).read(generated(name)).classes)
     inputs, recording = batches(RECORD_AFTER + 1), RecordingCpu()
     for device in (recording, select_device("cpu", "bf16")):

@@ -104,8 +104,8 @@ def test_triton_kernel_builds_for_a_real_gpu(tmp_path):
 
 
 def test_a_fused_form_that_is_wrong_is_not_used(monkeypatch, caplog):
-    monkeypatch.setattr(deformable, "_chosen", {})
+    monkeypatch.setattr(deformable.forms, "chosen", {})
     monkeypatch.setattr(bags, "attend", lambda *args: 2 * plain.attend(*args))
-    deformable.choose_form(torch.device("cpu"))
-    assert deformable._chosen == {"cpu": plain.attend}
+    deformable.forms.choose(torch.device("cpu"))
+    assert deformable.forms.chosen == {"cpu": plain.attend}
     assert "runs unfused" in caplog.text

@@ -65,7 +65,7 @@ def test_a_head_overfits_a_few_images(fitted, name):
 @pytest.mark.parametrize("name", TASKS)
 def test_a_task_replays_and_splits_without_changing_its_step(generated, monkeypatch, name):
     """A recording refuses any read of the device, so this also shows that there is none."""
-    monkeypatch.setitem(deformable._chosen, "cpu", deformable.plain.attend)
+    monkeypatch.setitem(deformable.forms.chosen, "cpu", deformable.plain.attend)
     dataset, moments = get_task(name).read(generated(name)), []
     for options, device in [
         ({}, select_device("cpu", "fp32")),

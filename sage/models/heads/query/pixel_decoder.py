@@ -72,7 +72,7 @@ class MaskFeatures(Block):
         super().__init__()
         self.lateral = nn.Sequential(nn.Linear(fine_width, width, bias=False), GroupNorm(width))
         self.output = nn.Sequential(
-            Conv(width, width, bias=False), GroupNorm(width), nn.ReLU(), nn.Linear(width, width)
+            Conv(width, width, bias=False), GroupNorm(width, rectify=True), nn.Linear(width, width)
         )
 
     def forward(self, fine: Tensor, finest_memory: Tensor) -> Tensor:

@@ -1,0 +1,69 @@
+"""An operator that has a plain form for any device, and faster ones for some."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+
+import torch
+from torch import Tensor
+
+from sage.errors import first_line
+
+logger = logging.getLogger(__name__)
+
+Form = Callable[..., Tensor]
+
+
+@dataclass
+class Forms:
+    name: str
+    plain: Form
+    faster: dict[str, str]
+    """By kind of device, as "module:function": importing one may need what is not installed."""
+    example: tuple
+    """Small arguments to compare the forms on. A `torch.Size` stands for a random tensor."""
+    chosen: dict[str, Form] = field(default_factory=dict)
+
+    def on(self, device: torch.device) -> Form:
+        return self.chosen.get(device.type, self.plain)
+
+    def choose(self, device: torch.device) -> None:
+        """Use the device's faster form from now on, if it loads and agrees with the plain one."""
+        if device.type in self.chosen or device.type not in self.faster:
+            return
+        try:
+            self.chosen[device.type] = self.checked(device)
+        except Exception as error:
+            logger.warning(f"{self.name} runs unfused, which is slower: {first_line(error)}")
+            self.chosen[device.type] = self.plain
+
+    def checked(self, device: torch.device) -> Form:
+        """The device's faster form. Raises unless its values and gradients are the plain one's."""
+        form = resolve_name(self.faster[device.type])
+        results = (self._try(each, device) for each in (form, self.plain))
+        torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+        return form
+
+    @contextmanager
+    def kept_plain(self) -> Iterator[None]:
+        """Inside the block, standard operators only."""
+        chosen, self.chosen = self.chosen, {}
+        try:
+            yield
+        finally:
+            self.chosen = chosen
+
+    def _try(self, form: Form, device: torch.device) -> list[Tensor]:
+        generator = torch.Generator().manual_seed(0)
+
+        def draw(shape: torch.Size) -> Tensor:
+            return (torch.rand(shape, generator=generator) * 1.4 - 0.2).to(device).requires_grad_()
+
+        arguments = [draw(a) if isinstance(a, torch.Size) else a for a in self.example]
+        with torch.enable_grad():
+            out = form(*arguments)
+        inputs = [argument for argument in arguments if isinstance(argument, Tensor)]
+        grads = torch.autograd.grad(out, inputs, draw(out.shape))
+        return [tensor.detach().cpu() for tensor in (out, *grads)]
