@@ -118,6 +118,7 @@ def test_the_model_needs_no_values_and_no_host_tensor(shapes, family):
     with pytest.MonkeyPatch.context() as patch:
         autocast = torch.autocast
         patch.setattr(torch, "autocast", lambda _, **options: autocast("cpu", **options))
+        patch.setattr(torch, "is_autocast_enabled", lambda _: False)
         state, request = model.begin(batch)
         terms = model.head.loss(state, request[..., 0].long(), batch, request.new_ones(2))
     sum(terms.values()).backward()

@@ -38,7 +38,14 @@ def timm_tokens(reference, images):
 
 @pytest.mark.parametrize(
     "name",
-    ["vit_small_patch14_reg4_dinov2", "vit_small_patch14_dinov2", "vit_small_patch16_dinov3"],
+    [
+        "vit_small_patch14_reg4_dinov2",
+        "vit_small_patch14_dinov2",
+        "vit_small_patch16_dinov3",
+        "vit_small_patch16_dinov3_qkvb",
+        "vit_small_plus_patch16_dinov3",
+        "vit_small_patch16_224",
+    ],
 )
 def test_vit_from_a_file_matches_timms_own_forward(name, tmp_path):
     small = {"embed_dim": 64, "depth": 4, "num_heads": 2, "num_classes": 0}

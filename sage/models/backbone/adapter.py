@@ -42,7 +42,7 @@ class SageBackbone(Backbone):
         self.extractors = nn.ModuleList(
             Extractor(width) for _ in range(SCALES + settings.extra_extractors)
         )
-        self.upsample = nn.Linear(width, 4 * settings.fine_width)  # a 2 x 2 transposed convolution
+        self.upsample = Upsample(width, settings.fine_width)
         self.aggregation = LayerAggregation(depth) if settings.aggregation else None
         self.annealing = Annealing(settings.annealing)
         self.outputs = nn.ModuleList(
@@ -72,7 +72,7 @@ class SageBackbone(Backbone):
                 pyramid = extractor(pyramid, shapes, mixed[min(index, SCALES - 1)], keep[index])
 
         coarse = to_maps(pyramid, shapes)
-        fine = fine + unfold(self.upsample(coarse[0]))
+        fine = self.upsample(coarse[0], fine)
         saliency = self._saliency(layers[self.saliency_layer], shapes[1], extents)
         last = layers[self.vit.depth]
         guides = self._guides(images, last, saliency, shapes[1])
@@ -141,6 +141,17 @@ class SageBackbone(Backbone):
             tokens = self.vit.blocks[index](tokens, rope)
         quadrants = self._patch_map(self.vit.norm(tokens), grid).unflatten(0, (-1, 2, 2))
         return quadrants.transpose(2, 3).flatten(3, 4).flatten(1, 2)
+
+
+class Upsample(Block):
+    """Adds a 2 x 2 transposed convolution of the stride-8 map to the stride-4 one."""
+
+    def __init__(self, width: int, fine_width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, 4 * fine_width)
+
+    def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        return fine + unfold(self.linear(coarse))
 
 
 class ScaleOutput(Block):

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
-from sage.device.cpu import plain_attention_is_faster
 from sage.models.backbone import timm_models
+from sage.models.backbone.vit_block import StreamNorm, VitBlock, rotary_table
 from sage.models.layers import Block, channels_first, channels_last
 from sage.ops import resize
 from sage.ops.constants import constant
@@ -48,6 +48,7 @@ class Vit(nn.Module):
         super().__init__()
         self.timm = _create(settings, weights)
         self.timm.blocks = nn.ModuleList(VitBlock(block) for block in self.timm.blocks)
+        self.timm.norm, self.embedding = StreamNorm(self.timm.norm), Embedding()
         self.width: int = self.timm.embed_dim
         self.depth = len(self.timm.blocks)
         self.prefix: int = self.timm.num_prefix_tokens
@@ -58,46 +59,23 @@ class Vit(nn.Module):
         return self.embed_on(images, grid)
 
     def embed_on(self, images: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor | None]:
-        patches = self._patches(self._fit(images, grid))
         vit = self.timm
         prefix = torch.cat([t for t in (vit.cls_token, vit.reg_token) if t is not None], 1)
-        rope = None
-        if vit.pos_embed is None:
-            rope = _rotary_table(vit.rope, grid, images.device)
+        rope, table = None, vit.pos_embed
+        if table is None:
+            rope = _rotary_table(vit.rope, grid, self.prefix, images.device)
         else:
-            table = vit.pos_embed
             if not vit.no_embed_class:
                 prefix, table = prefix + table[:, : self.prefix], table[:, self.prefix :]
             with torch.autocast(images.device.type, enabled=False):
                 table = resize.bicubic(table.unflatten(1, vit.patch_embed.grid_size), grid)
-            patches = patches + table.flatten(1, 2)
-        for block in self.blocks:
-            block.block.attn.fused_attn = not plain_attention_is_faster(patches)
-        return torch.cat(
-            [prefix.expand(images.shape[0], -1, -1), patches.to(prefix.dtype)], 1
-        ), rope
+        return self.embedding(images, grid, vit.patch_embed.proj, prefix, table), rope
 
     def embed_quadrants(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """As `embed`, for each image's four quadrants enlarged to its size: [4B, tokens, C]."""
         batch, height, width, _ = images.shape
         quadrants = images.reshape(batch, 2, height // 2, 2, width // 2, 3).transpose(2, 3)
         return self.embed_on(quadrants.flatten(0, 2), (height // STRIDE, width // STRIDE))
-
-    def _fit(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
-        """Resize to whole patches: a patch of 14 px then stands for 16, with unchanged weights."""
-        patch = self.timm.patch_embed.patch_size[0]
-        size = grid[0] * patch, grid[1] * patch
-        if size == images.shape[1:3]:
-            return images
-        return channels_last(F.interpolate(channels_first(images), size, mode="bilinear"))
-
-    def _patches(self, images: Tensor) -> Tensor:
-        """The patch convolution as a matrix product, which is several times as fast."""
-        projection = self.timm.patch_embed.proj
-        patch = projection.kernel_size[0]
-        cut = images.unflatten(1, (-1, patch)).unflatten(3, (-1, patch)).transpose(2, 3)
-        kernel = channels_last(projection.weight).flatten(1)
-        return F.linear(cut.flatten(3).flatten(1, 2), kernel, projection.bias)
 
     @property
     def blocks(self) -> Any:
@@ -113,19 +91,32 @@ class Vit(nn.Module):
         return self.depth if parameter_name.startswith("timm.norm.") else 0
 
 
-class VitBlock(Block):
-    def __init__(self, block: nn.Module) -> None:
-        super().__init__()
-        self.block = block
-
-    def forward(self, tokens: Tensor, rope: Tensor | None) -> Tensor:
-        return self.block(tokens) if rope is None else self.block(tokens, rope=rope)
+class Embedding(Block):
+    def forward(
+        self,
+        images: Tensor,
+        grid: tuple[int, int],
+        projection: Any,
+        prefix: Tensor,
+        table: Tensor | None,
+    ) -> Tensor:
+        """`table` is the [1, *grid, C] position embedding, if there is one."""
+        patch = projection.kernel_size[0]
+        size = grid[0] * patch, grid[1] * patch
+        if size != images.shape[1:3]:  # a patch of 14 px then stands for 16, with unchanged weights
+            images = channels_last(F.interpolate(channels_first(images), size, mode="bilinear"))
+        # The convolution as a matrix product, which is several times as fast.
+        cut = images.unflatten(1, (-1, patch)).unflatten(3, (-1, patch)).transpose(2, 3)
+        kernel = channels_last(projection.weight).flatten(1)
+        patches = F.linear(cut.flatten(3).flatten(1, 2), kernel, projection.bias)
+        patches = patches.to(prefix.dtype) if table is None else patches + table.flatten(1, 2)
+        return torch.cat([prefix.expand(images.shape[0], -1, -1), patches], 1)
 
 
 @constant
-def _rotary_table(rope: nn.Module, grid: tuple[int, int], device: torch.device) -> Tensor:
+def _rotary_table(rope: Any, grid: tuple[int, int], prefix: int, device: torch.device) -> Tensor:
     # timm builds it on the host at every call, which a graph cannot record.
-    return rope.get_embed(shape=list(grid)).to(device)  # type: ignore[operator]
+    return rotary_table(rope.get_embed(shape=list(grid)).to(device), prefix)
 
 
 def _create(settings: VitSettings, weights: bool | Path) -> Any:

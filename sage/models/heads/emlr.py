@@ -1,7 +1,7 @@
 """EMLR pre-training: rebuild a teacher's view of local windows from the patches left unmasked."""
 
 import copy
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from sage.data.batch import NOISE_LENGTH, Batch
 from sage.data.sample import Classes
 from sage.models.backbone import Backbone, Features
-from sage.models.backbone.vit import STRIDE, Vit, VitBlock
+from sage.models.backbone.vit import STRIDE, Vit
+from sage.models.backbone.vit_block import VitBlock
 from sage.models.heads.base import Head
 from sage.models.heads.query.positions import sine
 from sage.models.noise import Noise
@@ -100,11 +101,11 @@ class EmlrHead(Head):
 def _encode(vit: Vit, images: Tensor, subsets: list[Tensor]) -> list[Tensor]:
     """The ViT's output for each [B, n] set of patches, seen alone but in their own places."""
     embedded, rope = vit.embed(images)
-    prefix, patches = embedded[:, : vit.prefix], embedded[:, vit.prefix :]
+    prefix = torch.arange(vit.prefix, device=images.device).expand(images.shape[0], -1)
     outputs = []
     for subset in subsets:
-        tokens = torch.cat([prefix, take(patches, subset)], 1)
-        turns: Any = None if rope is None else rope[subset][:, None]
+        rows = torch.cat([prefix, subset + vit.prefix], 1)
+        tokens, turns = take(embedded, rows), None if rope is None else rope[0, rows]
         for block in vit.blocks:
             tokens = block(tokens, turns)
         outputs.append(vit.norm(tokens)[:, vit.prefix :])
