@@ -21,6 +21,7 @@ COLUMNS = {
     "start_s": "Start-up, s",
     "step_ms": "Step, ms",
     "data_wait": "Data wait, %",
+    "busy": "Busy, %",
     "matmul_share": "Matmul rate, %",
     "memory_gib": "Peak GiB",
     "network": "Network",
@@ -43,9 +44,10 @@ def measure(folder: Path, recipe: str, model: str, size: int, batch: int, steps:
     options = f"--model {model} --size {size} --batch {batch} --steps {steps} --weights none"
     places = ["--data", str(folder / "data"), "--work-dir", str(folder / "run")]
     runtime = ["--cfg-options", "runtime.log_every=1", "runtime.evaluations=1"]
+    runtime.append(f"runtime.profile_step={steps}")
     assert main(["train", recipe, *options.split(), *places, *runtime]) == 0
     rows = map(json.loads, (folder / "run/history.jsonl").read_text().splitlines())
-    rows = [row for row in rows if "step_seconds" in row and row["step"] > steps // 3]
+    rows = [row for row in rows if "step_seconds" in row and steps // 3 < row["step"] < steps]
     result = {
         "first_step_at": firsts[0],
         "step_ms": 1000 * statistics.median(row["step_seconds"] for row in rows),
@@ -62,6 +64,8 @@ def measure(folder: Path, recipe: str, model: str, size: int, batch: int, steps:
     work = bench.step_work(load_recipe(str(folder / "run/config.json")), loaded.predictor.device)
     rate = bench.matmul_rate(loaded.predictor.device)
     result["matmul_share"] = 100 * work / (result["step_ms"] / 1000) / rate
+    if kernels := bench.kernels_in(folder / "run/trace.json"):
+        result["busy"] = 100 * kernels["kernel_ms"] / result["step_ms"]
     return result | prediction_rates(loaded, task, folder, main)
 
 

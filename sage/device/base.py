@@ -129,6 +129,7 @@ class Device(ABC):
     @contextmanager
     def profiling(self, trace: Path) -> Iterator[None]:
         """Write what the host and the device do inside the block, as a Chrome trace."""
+        self.synchronize()  # or the trace would begin with the end of earlier work
         with self.profiler() as profiler:
             yield
             self.synchronize()

@@ -17,6 +17,7 @@ from sage.cores import usable_cores
 from sage.device.base import Device
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_HAS_AMX = torch.cpu._is_amx_tile_supported()  # asked once, since it cannot be compiled
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 """What schedulers send before they end a job, and Ctrl-C."""
@@ -29,7 +30,7 @@ def plain_attention_is_faster(tokens: Tensor) -> bool:
     thousand tokens its small memory matters more.
     """
     mixed = tokens.is_cpu and torch.is_autocast_enabled("cpu")
-    return mixed and tokens.shape[1] <= 1100 and not torch.cpu._is_amx_tile_supported()
+    return mixed and tokens.shape[1] <= 1100 and not _HAS_AMX
 
 
 class Cpu(Device):

@@ -1,5 +1,6 @@
 """Timing a recipe's training step and prediction, on generated images and random weights."""
 
+import json
 import statistics
 import tempfile
 import time
@@ -62,6 +63,7 @@ def bench(recipe: Recipe, repeats: int, trace: Path | None = None) -> dict[str, 
     if trace is not None:
         with device.profiling(trace):
             train(0)
+        result |= kernels_in(trace)
     model, image = Model(spec), steps[0][0].map(lambda tensor: tensor[:1])
     result["matmul_share"] = _work(model, steps[0], device) / (step_ms / 1000) / matmul_rate(device)
     image = Batch({name: image[name] for name in ("images", "extents")})
@@ -69,6 +71,14 @@ def bench(recipe: Recipe, repeats: int, trace: Path | None = None) -> dict[str, 
         model.set_progress(progress)
         result[name] = _prediction_ms(Network(model, device), image, repeats)
     return result
+
+
+def kernels_in(trace: Path) -> dict[str, float]:
+    """How many kernels a GPU's trace holds, and their milliseconds. Empty for other devices."""
+    content = json.loads(trace.read_bytes())
+    events = content["traceEvents"] if isinstance(content, dict) else content  # as torch-npu's is
+    times = [event["dur"] for event in events if event.get("cat") == "kernel"]
+    return {"kernels": len(times), "kernel_ms": sum(times) / 1000} if times else {}
 
 
 def step_work(recipe: Recipe, device: Device) -> float:
