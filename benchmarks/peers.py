@@ -18,6 +18,8 @@ from sage.data.loader import Stream
 from sage.data.warp import ImageSettings
 from sage.device import Device
 from sage.ops import deformable
+from sage.ops.deformable.plans import following_plans
+from sage.ops.grids import cell_centres
 from sage.tasks import get_task
 
 KINDS = ("photos", "scoring", "maps")
@@ -155,14 +157,17 @@ def deformable_attention(device: Device, side: int) -> dict:
     deformable.forms.choose(device.torch)
     shapes = tuple((side // stride, side // stride) for stride in (8, 16, 32))
     keys = sum(height * width for height, width in shapes)
-    value, locations, weights = (
-        torch.rand(shape, device=device.torch, requires_grad=True)
-        for shape in ((2, keys, 8, 32), (2, keys, 8, 3, 4, 2), (2, keys, 8, 3, 4))
+    centres, dtype = cell_centres(shapes, device.torch), device.dtype
+    value, plan = (
+        (2 * torch.randn(shape, device=device.torch, dtype=dtype)).requires_grad_()
+        for shape in ((2, keys, 8, 32), (2, keys, 3 * 8 * 3 * 4))
     )
 
+    @following_plans
     def usual(value, shapes, locations, weights):
         """Every level's samples are stacked, weighted and summed."""
-        levels = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in shapes], -1)
+        planes = value.float().permute(0, 2, 3, 1).flatten(0, 1)
+        levels = planes.split([h * w for h, w in shapes], -1)
         grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1).unbind(2)
         samples = [
             F.grid_sample(level.unflatten(-1, shape), grid, align_corners=False)
@@ -173,8 +178,8 @@ def deformable_attention(device: Device, side: int) -> dict:
 
     def milliseconds(attend):
         def work():
-            out = attend(value, shapes, locations, weights)
-            torch.autograd.grad(out, (value, locations, weights), torch.ones_like(out))
+            out = attend(value, shapes, centres, plan)
+            torch.autograd.grad(out, (value, plan), torch.ones_like(out))
             device.synchronize()
 
         return 1000 * seconds(work, 5)

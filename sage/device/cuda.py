@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from sage.device.base import Device, Recorder
@@ -30,6 +31,9 @@ class Cuda(Device):
 
     def has_bf16(self) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def read(self, tensor: torch.Tensor) -> np.ndarray:
+        return self.read_later(tensor)()  # through pinned memory, which is several times as fast
 
     def beside(self) -> AbstractContextManager:
         queued = torch.cuda.current_stream().record_event()

@@ -34,7 +34,7 @@ class FastStep(Step):
         super().__init__(model, recipe, device, group, steps)
         self.updater = Updater(model, recipe.optimizer, recipe.train.ema, device)
         self.phases = Phases(self.updater.shadow.model, self.updater, device)
-        self.blocks = blocks_of(self.phases.model)
+        self.blocks = [block for block in blocks_of(self.phases.model) if block.worth_compiling]
 
         runtime = recipe.runtime
         self.compiled = False

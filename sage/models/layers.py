@@ -13,9 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from sage.ops import resize
 from sage.ops.deformable import deformable_attention
-from sage.ops.grids import Shapes, cell_sizes
+from sage.ops.grids import Shapes
 from sage.ops.group_norm import group_norm
-from sage.ops.rotated import turn
 
 
 class Block(nn.Module):
@@ -25,6 +24,8 @@ class Block(nn.Module):
     """
 
     recompute = False
+    worth_compiling = True
+    """Not where convolutions and group norms leave nothing to fuse."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.recompute and torch.is_grad_enabled():
@@ -61,6 +62,13 @@ class LayerNorm(nn.LayerNorm):
         weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
         with torch.autocast(x.device.type, enabled=False):
             return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
+
+
+def standardised(x: Tensor) -> Tensor:
+    """`LayerNorm` for what only linear layers read. They can learn its gain and shift themselves,
+    whose gradients would take most of its time."""
+    with torch.autocast(x.device.type, enabled=False):
+        return F.layer_norm(x, x.shape[-1:])
 
 
 class GroupNorm(nn.GroupNorm):
@@ -162,9 +170,8 @@ class DeformableAttention(nn.Module):
     def __init__(self, width: int, heads: int, levels: int, value_width: int | None = None) -> None:
         super().__init__()
         value_width = value_width or width
-        self.layout = (heads, levels, self.POINTS)
-        self.offsets = zeroed(nn.Linear(width, heads * levels * self.POINTS * 2))
-        self.weights = zeroed(nn.Linear(width, heads * levels * self.POINTS))
+        self.heads = heads
+        self.plan = zeroed(nn.Linear(width, 3 * heads * levels * self.POINTS))
         self.value = nn.Linear(width, value_width)
         self.output = nn.Linear(value_width, width)
         for layer in (self.value, self.output):
@@ -174,28 +181,14 @@ class DeformableAttention(nn.Module):
         angles = torch.arange(heads) * (2 * math.pi / heads)
         rays = F.normalize(torch.stack([angles.cos(), angles.sin()], -1), p=math.inf, dim=-1)
         starts = rays[:, None, None] * torch.arange(1, self.POINTS + 1)[:, None]
+        starts = starts.expand(-1, levels, -1, -1).flatten()
         with torch.no_grad():
-            self.offsets.bias.copy_(starts.expand(*self.layout, 2).flatten())
+            self.plan.bias[: len(starts)] = starts
 
     def forward(self, query: Tensor, reference: Tensor, source: Tensor, shapes: Shapes) -> Tensor:
         """Attend from [B, Q, C] queries to a pyramid's [B, K, C] tokens.
 
-        `reference` is [..., Q, 2] points, [..., Q, 4] cxcywh boxes or [..., Q, 5] rotated boxes,
-        in fractions of the canvas.
+        `reference` is as `deformable_attention` takes it.
         """
-        query = query.to(source.dtype)  # once, where autocast would do it for each layer
-        offsets = self.offsets(query).float().unflatten(-1, (*self.layout, 2))
-        weights = self.weights(query).float().unflatten(-1, (self.layout[0], -1)).softmax(-1)
-        reference = reference[..., None, None, None, :]
-        if reference.shape[-1] == 2:
-            unit = cell_sizes(shapes, query.device)[:, None]
-        else:
-            unit = reference[..., 2:4] / (2 * self.POINTS)
-        if reference.shape[-1] == 5:
-            x, y = (offsets * unit).unbind(-1)
-            locations = reference[..., :2] + torch.stack(turn(x, y, reference[..., 4]), -1)
-        else:
-            locations = torch.addcmul(reference[..., :2], offsets, unit)
-        value = self.value(source).unflatten(-1, (self.layout[0], -1))
-        weights = weights.unflatten(-1, self.layout[1:])
-        return self.output(deformable_attention(value, shapes, locations, weights))
+        value = self.value(source).unflatten(-1, (self.heads, -1))
+        return self.output(deformable_attention(value, shapes, reference, self.plan(query)))

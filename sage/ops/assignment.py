@@ -15,7 +15,8 @@ def assign(costs: np.ndarray, counts: np.ndarray) -> np.ndarray:
     slots. Returns each slot's query, or UNMATCHED, as [images, outputs, slots].
     """
     # SciPy raises on NaN. The loss of such a step is NaN too, and the step is skipped there.
-    costs = np.nan_to_num(costs, nan=FORBIDDEN, posinf=FORBIDDEN, neginf=FORBIDDEN)
+    if not np.isfinite(costs).all():
+        costs = np.nan_to_num(costs, nan=FORBIDDEN, posinf=FORBIDDEN, neginf=FORBIDDEN)
     matches = np.full(costs.shape[:3], UNMATCHED, np.int64)
     for image, output in np.ndindex(costs.shape[:2]):
         slots, queries = linear_sum_assignment(costs[image, output, : counts[image]])

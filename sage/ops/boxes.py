@@ -27,12 +27,12 @@ def iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return iou, iou - (hull - union) / hull.clamp(min=_TINY)
 
 
-def mask_boxes(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """The cxcywh box, in fractions of the map, around the positive cells of [..., H, W] logits.
+def mask_boxes(inside: Tensor) -> tuple[Tensor, Tensor]:
+    """The cxcywh box, in fractions of the map, around the true cells of [..., H, W] masks.
 
     Also returns whether there is any such cell; where not, the box means nothing.
     """
-    columns, rows = logits.amax(-2) > 0, logits.amax(-1) > 0
+    columns, rows = inside.any(-2), inside.any(-1)
     (left, right), (top, bottom) = _span(columns), _span(rows)
     return xyxy_to_cxcywh(torch.stack([left, top, right, bottom], -1)), rows.any(-1)
 

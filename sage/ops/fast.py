@@ -2,9 +2,9 @@
 
 import torch
 
-from sage.ops import deformable, group_norm
+from sage.ops import deformable, group_norm, rectified, rotary
 
-OPERATORS = (deformable.forms, group_norm.forms)
+OPERATORS = (deformable.forms, group_norm.forms, rotary.forms, rectified.forms)
 
 
 def choose_forms(device: torch.device) -> None:

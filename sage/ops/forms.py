@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from sage.errors import first_line
 
 logger = logging.getLogger(__name__)
 
-Form = Callable[..., Tensor]
+Form = Callable[..., Any]
 
 
 @dataclass
@@ -42,8 +43,8 @@ class Forms:
     def checked(self, device: torch.device) -> Form:
         """The device's faster form. Raises unless its values and gradients are the plain one's."""
         form = resolve_name(self.faster[device.type])
-        results = (self._try(each, device) for each in (form, self.plain))
-        torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+        results = (self.results(each, device) for each in (form, self.plain))
+        torch.testing.assert_close(*results, rtol=3e-3, atol=3e-3)  # products may be in TF32
         return form
 
     @contextmanager
@@ -55,7 +56,8 @@ class Forms:
         finally:
             self.chosen = chosen
 
-    def _try(self, form: Form, device: torch.device) -> list[Tensor]:
+    def results(self, form: Form, device: torch.device) -> list[Tensor]:
+        """Its values and gradients on the example."""
         generator = torch.Generator().manual_seed(0)
 
         def draw(shape: torch.Size) -> Tensor:
@@ -64,6 +66,7 @@ class Forms:
         arguments = [draw(a) if isinstance(a, torch.Size) else a for a in self.example]
         with torch.enable_grad():
             out = form(*arguments)
+            out = torch.stack(out) if isinstance(out, tuple) else out
         inputs = [argument for argument in arguments if isinstance(argument, Tensor)]
-        grads = torch.autograd.grad(out, inputs, draw(out.shape))
+        grads = torch.autograd.grad(out, inputs, draw(out.shape), materialize_grads=True)
         return [tensor.detach().cpu() for tensor in (out, *grads)]

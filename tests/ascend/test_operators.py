@@ -133,7 +133,7 @@ def attend_with(heads, width, points):
     value = torch.rand(1, 4, heads, width, dtype=torch.bfloat16, device=device)
     locations = torch.rand(1, 3, heads, 1, points, 2, device=device)
     mx_driving.calls = 0
-    ascend.attend(value, ((2, 2),), locations, locations[..., 0])
+    ascend.sample(value, ((2, 2),), locations, locations[..., 0])
     return bool(mx_driving.calls)
 
 

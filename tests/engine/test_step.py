@@ -59,7 +59,10 @@ def test_step_equals_a_textbook_loop(shapes, optimizer_skips):
     optimizer = torch.optim.AdamW(parameter_groups(model, recipe.optimizer))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: recipe.schedule.factor(i / 4))
     averages = {name: p.detach().clone() for name, p in model.named_parameters()}
-    for index, report in enumerate(run(step, stream, range(3))):
+    for index in range(3):
+        # From the same weights each time, or one step's rounding would grow in the next.
+        model.load_state_dict(step.model.state_dict())
+        (report,) = run(step, stream, [index])
         model.set_progress(index / 4)
         optimizer.zero_grad()
         terms = model(*stream[index], mode="loss")
@@ -70,7 +73,7 @@ def test_step_equals_a_textbook_loop(shapes, optimizer_skips):
             averages[name].lerp_(parameter.detach(), ema_rate(0.9, index))
         assert report.losses == pytest.approx({k: t.item() for k, t in terms.items()}, rel=1e-4)
         assert report.gradient_norm == pytest.approx(norm.item(), rel=1e-3)
-    assert_same_weights(step.model.state_dict(), model.state_dict(), 5e-6)
+        assert_same_weights(step.model.state_dict(), model.state_dict(), 5e-6)
     assert_same_weights(step.updater.weights(), model.state_dict() | averages, 5e-6)
 
 

@@ -35,7 +35,7 @@ def test_overlaps_match_torchvision():
 def test_boxes_around_masks_match_torchvision():
     logits = torch.randn(6, 8, 10) - 1.7
     logits[0] = -1
-    boxes, found = mask_boxes(logits)
+    boxes, found = mask_boxes(logits > 0)
     assert found.tolist() == (logits > 0).flatten(1).any(1).tolist()
     expected = masks_to_boxes(logits[found] > 0) + torch.tensor([0, 0, 1, 1])
     torch.testing.assert_close(

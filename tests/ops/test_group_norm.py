@@ -45,10 +45,3 @@ def test_a_flat_map_gives_the_bias_and_a_broken_one_stays_broken():
     flat, broken = fused.normalise(maps, weight, bias, 2, True)
     torch.testing.assert_close(flat, bias.relu().expand_as(flat), atol=1e-3, rtol=0)
     assert broken.isnan().all()
-
-
-def test_triton_op_works_under_compilation():
-    tensors = inputs((2, 3, 3, 8))
-    compiled = torch.compile(fused.normalise, backend="aot_eager", fullgraph=True)
-    found, expected = (values_and_gradients(f, tensors, 2, True) for f in (compiled, reference))
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from sage.models.backbone.annealing import Annealing
@@ -60,7 +61,7 @@ class SageBackbone(Backbone):
         pyramid, shapes = to_tokens(coarse)
         keep = self._drop_path(images, noise)
         layers, pyramid = self._run_vit(images, pyramid, shapes, keep)
-        patches = {index: self._patch_map(tokens, shapes[1]) for index, tokens in layers.items()}
+        patches = {index: self.vit.patch_map(tokens, shapes[1]) for index, tokens in layers.items()}
 
         if self.aggregation is None:
             mixed = [patches[index].to(pyramid.dtype) for index in self.quarters]
@@ -73,8 +74,10 @@ class SageBackbone(Backbone):
 
         coarse = to_maps(pyramid, shapes)
         fine = self.upsample(coarse[0], fine)
-        saliency = self._saliency(layers[self.saliency_layer], shapes[1], extents)
-        last = layers[self.vit.depth]
+        saliency = self._saliency(
+            layers[self.saliency_layer], patches[self.saliency_layer], extents
+        )
+        last = self.vit.norm(layers[self.vit.depth][:, : self.vit.prefix])
         guides = self._guides(images, last, saliency, shapes[1])
         scales = zip(self.outputs, [fine, *coarse], mixed, strict=True)
         maps = [out(prior, vit, guides) for out, prior, vit in scales]
@@ -83,7 +86,7 @@ class SageBackbone(Backbone):
     def _run_vit(
         self, images: Tensor, pyramid: Tensor, shapes: Shapes, keep: list[Tensor]
     ) -> tuple[dict[int, Tensor], Tensor]:
-        """The normalised tokens after each block that is used, by its number from 1.
+        """The tokens after each block that is used, by its number from 1.
 
         With injectors, the pyramid is updated after each quarter too.
         """
@@ -97,16 +100,13 @@ class SageBackbone(Backbone):
             for index in range(end - self.quarters[0], end):
                 tokens = self.vit.blocks[index](tokens, rope)
                 if index + 1 in wanted:
-                    layers[index + 1] = self.vit.norm(tokens)
+                    layers[index + 1] = tokens
             if self.injectors:
-                patches = self._patch_map(layers[end], shapes[1])
+                patches = self.vit.patch_map(tokens, shapes[1])
                 stop = quarter + 1 if end < self.vit.depth else len(self.extractors)
                 for index in range(quarter, stop):
                     pyramid = self.extractors[index](pyramid, shapes, patches, keep[index])
         return layers, pyramid
-
-    def _patch_map(self, tokens: Tensor, grid: tuple[int, int]) -> Tensor:
-        return tokens[:, self.vit.prefix :].unflatten(1, grid)
 
     def _drop_path(self, images: Tensor, noise: Noise | None) -> list[Tensor]:
         """For each extractor, [B] factors for its feed-forward branch."""
@@ -116,11 +116,13 @@ class SageBackbone(Backbone):
         noise = noise or Noise.fresh(len(images), count, images.device)
         return list(noise.keep(rate, count).unbind(1))
 
-    def _saliency(self, tokens: Tensor, grid: tuple[int, int], extents: Tensor | None) -> Tensor:
+    @torch.no_grad()
+    def _saliency(self, tokens: Tensor, patches: Tensor, extents: Tensor | None) -> Tensor:
         if not self.settings.saliency:
-            return tokens.new_full((tokens.shape[0], *grid, 1), 0.5)
-        picture = picture_cells(tokens.new_ones(1, 2) if extents is None else extents, grid)
-        return cls_saliency(tokens[:, 0], self._patch_map(tokens, grid), picture)
+            return tokens.new_full((*patches.shape[:3], 1), 0.5)
+        extents = tokens.new_ones(1, 2) if extents is None else extents
+        picture = picture_cells(extents, (patches.shape[1], patches.shape[2]))
+        return cls_saliency(self.vit.norm(tokens[:, 0]), patches, picture)
 
     def _guides(
         self, images: Tensor, last: Tensor, saliency: Tensor, grid: tuple[int, int]
@@ -128,7 +130,7 @@ class SageBackbone(Backbone):
         """What the enhancements read. Empty once they are annealed away and nothing trains."""
         if self.annealing.is_zero and not self.training:
             return {}
-        summary = last[:, 1 : self.vit.prefix].mean(1) if self.vit.prefix > 1 else last[:, 0]
+        summary = last[:, 1:].mean(1) if self.vit.prefix > 1 else last[:, 0]
         guides = {"strength": self.annealing.strength, "saliency": saliency, "summary": summary}
         if self.settings.detail_blocks:
             guides["detail"] = self._detail(images, grid)
@@ -139,7 +141,7 @@ class SageBackbone(Backbone):
         tokens, rope = self.vit.embed_quadrants(images)
         for index in range(self.vit.depth - self.settings.detail_blocks, self.vit.depth):
             tokens = self.vit.blocks[index](tokens, rope)
-        quadrants = self._patch_map(self.vit.norm(tokens), grid).unflatten(0, (-1, 2, 2))
+        quadrants = self.vit.patch_map(tokens, grid).unflatten(0, (-1, 2, 2))
         return quadrants.transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
 

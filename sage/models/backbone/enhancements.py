@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sage.models.layers import resized_like, zeroed
+from sage.ops.constants import constant
 
 SCALES = 4
 AGGREGATED_LAYERS = 8
@@ -73,7 +74,7 @@ class Laplacian(nn.Module):
 
 class _Edges(torch.autograd.Function):
     """The four-neighbour Laplacian with replicated borders. It is its own transpose, so the
-    backward pass is one more call, not four zero-filled slices."""
+    backward pass is one more call, not four scatters."""
 
     @staticmethod
     def forward(ctx: object, maps: Tensor) -> Tensor:
@@ -85,9 +86,18 @@ class _Edges(torch.autograd.Function):
 
 
 def _edges(maps: Tensor) -> Tensor:
-    down = F.pad(maps[:, 1:] - maps[:, :-1], (0, 0, 0, 0, 1, 1))
-    across = F.pad(maps[:, :, 1:] - maps[:, :, :-1], (0, 0, 1, 1))
-    return (down[:, :-1] - down[:, 1:]) + (across[:, :, :-1] - across[:, :, 1:])
+    # Indices, since a compiler fuses those with what follows, and padding it does not.
+    up, down, left, right = (
+        maps.index_select(axis, _neighbours(maps.shape[axis], step, maps.device))
+        for axis in (1, 2)
+        for step in (-1, 1)
+    )
+    return 4 * maps - ((up + down) + (left + right))
+
+
+@constant
+def _neighbours(cells: int, step: int, device: torch.device) -> Tensor:
+    return (torch.arange(cells, device=device) + step).clamp(0, cells - 1)
 
 
 class DetailFusion(nn.Module):

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sage.models.layers import Block, Conv, DeformableAttention, LayerNorm
+from sage.models.layers import Block, Conv, DeformableAttention, standardised
 from sage.ops.grids import Shapes, cell_centres, to_maps, to_tokens
 
 HEADS = 4
@@ -15,14 +15,11 @@ class Interaction(Block):
 
     def __init__(self, width: int, source_levels: int) -> None:
         super().__init__()
-        self.query_norm = LayerNorm(width)
-        self.source_norm = LayerNorm(width)
         self.attention = DeformableAttention(width, HEADS, source_levels, width // 2)
 
     def read(self, query: Tensor, shapes: Shapes, source: Tensor, source_shapes: Shapes) -> Tensor:
         centres = cell_centres(shapes, query.device)
-        query, source = self.query_norm(query), self.source_norm(source)
-        return self.attention(query, centres, source, source_shapes)
+        return self.attention(standardised(query), centres, standardised(source), source_shapes)
 
 
 class Extractor(Interaction):
@@ -31,18 +28,16 @@ class Extractor(Interaction):
     def __init__(self, width: int) -> None:
         super().__init__(width, source_levels=1)
         hidden = width // 4
-        self.norm = LayerNorm(width)
         self.narrow = nn.Linear(width, hidden)
         self.mix = Conv(hidden, hidden, groups=hidden)
-        self.widen = nn.Linear(hidden, width)
+        self.widen = nn.Linear(hidden, width, bias=False)  # so that drop path can come before it
 
     def forward(self, pyramid: Tensor, shapes: Shapes, patches: Tensor, keep: Tensor) -> Tensor:
         """`patches` is a [B, H/16, W/16, C] map; `keep`, [B], scales the feed-forward branch."""
         pyramid = pyramid + self.read(pyramid, shapes, patches.flatten(1, 2), shapes[1:2])
-        levels = to_maps(self.narrow(self.norm(pyramid)), shapes)
+        levels = to_maps(self.narrow(standardised(pyramid)), shapes)
         mixed, _ = to_tokens([self.mix(level) for level in levels])
-        branch = self.widen(F.gelu(mixed))
-        return torch.addcmul(pyramid, branch, keep.to(branch.dtype)[:, None, None])
+        return pyramid + self.widen(F.gelu(mixed) * keep.to(mixed.dtype)[:, None, None])
 
 
 class Injector(Interaction):

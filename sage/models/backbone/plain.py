@@ -49,7 +49,7 @@ class VitPyramid(Backbone):
         for block in vit.blocks:
             layers.append(tokens := block(tokens, rope))
         tapped = (layers[math.ceil(tap * vit.depth / TAPS[-1]) - 1] for tap in TAPS)
-        first, second, *taps = (vit.norm(t)[:, vit.prefix :].unflatten(1, grid) for t in tapped)
+        first, second, *taps = (vit.patch_map(t, grid) for t in tapped)
         fine = self.between(unfold(self.doublings[0]((first + second) / 2)))
         maps = [unfold(self.doublings[1](fine)), unfold(self.doublings[2](taps[0])), taps[1]]
         maps.append(channels_last(F.max_pool2d(channels_first(taps[2]), 2)))

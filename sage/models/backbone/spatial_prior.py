@@ -7,6 +7,8 @@ from sage.models.layers import Block, channels_first, channels_last, conv_unit
 
 
 class SpatialPrior(Block):
+    worth_compiling = False
+
     def __init__(self, width: int, outputs: tuple[int, ...], norm: str) -> None:
         super().__init__()
 

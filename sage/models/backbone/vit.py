@@ -10,10 +10,11 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from sage.models.backbone import timm_models
-from sage.models.backbone.vit_block import StreamNorm, VitBlock, rotary_table
+from sage.models.backbone.vit_block import StreamNorm, VitBlock
 from sage.models.layers import Block, channels_first, channels_last
 from sage.ops import resize
 from sage.ops.constants import constant
+from sage.ops.rotary import rotary_table
 from sage.settings import Settings
 
 STRIDE = 16
@@ -48,7 +49,8 @@ class Vit(nn.Module):
         super().__init__()
         self.timm = _create(settings, weights)
         self.timm.blocks = nn.ModuleList(VitBlock(block) for block in self.timm.blocks)
-        self.timm.norm, self.embedding = StreamNorm(self.timm.norm), Embedding()
+        self.timm.norm = StreamNorm(self.timm.norm)
+        self.embedding, self.reading = Embedding(), Reading()
         self.width: int = self.timm.embed_dim
         self.depth = len(self.timm.blocks)
         self.prefix: int = self.timm.num_prefix_tokens
@@ -84,6 +86,10 @@ class Vit(nn.Module):
     def norm(self, tokens: Tensor) -> Tensor:
         return self.timm.norm(tokens)
 
+    def patch_map(self, tokens: Tensor, grid: tuple[int, int]) -> Tensor:
+        """The normalised patch tokens, as [B, *grid, C]."""
+        return self.reading(tokens, self.prefix, self.timm.norm).unflatten(1, grid)
+
     def depth_of(self, parameter_name: str) -> int:
         """For layer decay: 0 for embeddings, 1 to `depth` for blocks, `depth` for the last norm."""
         if block := re.search(r"blocks\.(\d+)\.", parameter_name):
@@ -111,6 +117,11 @@ class Embedding(Block):
         patches = F.linear(cut.flatten(3).flatten(1, 2), kernel, projection.bias)
         patches = patches.to(prefix.dtype) if table is None else patches + table.flatten(1, 2)
         return torch.cat([prefix.expand(images.shape[0], -1, -1), patches], 1)
+
+
+class Reading(Block):
+    def forward(self, tokens: Tensor, prefix: int, norm: nn.Module) -> Tensor:
+        return norm(tokens[:, prefix:])
 
 
 @constant

@@ -1,4 +1,4 @@
-"""A timm transformer block, computed with two fifths less memory traffic than its own `forward`."""
+"""A timm transformer block, computed with less memory traffic than its own `forward` has."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sage.device.cpu import plain_attention_is_faster
 from sage.models.layers import Block, LayerNorm
+from sage.ops.rotary import rotate
 
 
 class StreamNorm(LayerNorm):
@@ -44,11 +45,9 @@ class VitBlock(Block):
         if getattr(attention, "q_bias", None) is not None:
             bias = torch.cat([attention.q_bias, attention.k_bias, attention.v_bias])
             joined = joined + bias.to(joined.dtype)
-        query, key, value = joined.unflatten(-1, (3, attention.num_heads, -1)).unbind(2)
-        if rope is not None:
-            turns = rope.to(value.dtype).unbind(2)
-            query, key = _rotate(query, *turns), _rotate(key, *turns)
-        query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+        joined = joined.unflatten(-1, (3, attention.num_heads, -1))
+        parts = joined.unbind(2) if rope is None else rotate(joined, rope)
+        query, key, value = (part.transpose(1, 2) for part in parts)
         if plain_attention_is_faster(x):
             read = (query * attention.scale @ key.mT).softmax(-1) @ value
         else:
@@ -62,20 +61,6 @@ class VitBlock(Block):
             if layer is None
             else getattr(layer, "gamma", None)
         )
-
-
-def rotary_table(timms: Tensor, prefix: int) -> Tensor:
-    """From timm's [patches, 2 D] sines and cosines, [1, prefix + patches, 2, 1, D] factors for each
-    channel and for its partner in the other half. The prefix tokens' rows turn nothing."""
-    sines, cosines = timms.chunk(2, -1)
-    low, high = sines.chunk(2, -1)
-    padding = (0, 0, prefix, 0)
-    factors = F.pad(cosines, padding, value=1), F.pad(torch.cat([-low, high], -1), padding)
-    return torch.stack(factors, 1)[None, :, :, None]
-
-
-def _rotate(x: Tensor, own: Tensor, partners: Tensor) -> Tensor:
-    return torch.addcmul(x * own, x.unflatten(-1, (2, -1)).flip(-2).flatten(-2), partners)
 
 
 def _add(tokens: Tensor, branch: Tensor, scale: Tensor | None) -> Tensor:

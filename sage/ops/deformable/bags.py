@@ -11,17 +11,21 @@ import torch.nn.functional as F
 from scipy.sparse import csc_array
 from torch import Tensor
 
+from sage.ops.deformable.plans import following_plans
 from sage.ops.grids import Shapes, to_maps
 
 
 @torch.compiler.disable
-def attend(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
+def sample(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
     batch, _, heads, width = value.shape
     # A border of zeros, one cell before and two after, lets every corner be read unchecked.
     maps = to_maps(value.transpose(1, 2).flatten(0, 1), shapes)
     table = torch.cat([F.pad(level, (0, 0, 1, 2, 1, 2)).flatten(1, 2) for level in maps], 1)
     sums = _Bags.apply(table.float(), shapes, locations, weights)
     return sums.view(batch, heads, -1, width).transpose(1, 2).flatten(2).to(value.dtype)
+
+
+attend = following_plans(sample)
 
 
 class _Bags(torch.autograd.Function):

@@ -3,10 +3,11 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from sage.ops.deformable.plans import following_plans
 from sage.ops.grids import Shapes, to_maps
 
 
-def attend(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
+def sample(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
     batch, queries = weights.shape[:2]
     # float32 throughout: an NPU has no bfloat16 grid_sample.
     maps = to_maps(value.float().transpose(1, 2).flatten(0, 1), shapes)
@@ -20,3 +21,6 @@ def attend(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) ->
     ]
     total = sum(levels[1:], levels[0])  # [B * heads, D, Q]
     return total.reshape(batch, -1, queries).transpose(1, 2).to(value.dtype)
+
+
+attend = following_plans(sample)

@@ -12,6 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from sage.ops.opaque import opaque
+
 _EPSILON = tl.constexpr(1e-5)
 # An image's factors, each a row of [FACTORS, C]: y = SCALE x + SHIFT, and going backward,
 # dx = SCALE dy + SLOPE x + OFFSET.
@@ -94,7 +96,24 @@ def _join(  # type: ignore[no-untyped-def]
 
 
 def normalise(maps: Tensor, weight: Tensor, bias: Tensor, groups: int, rectify: bool) -> Tensor:
-    return _forward(maps.contiguous(), weight.float(), bias.float(), groups, rectify)[0]
+    return _Normalise.apply(maps.contiguous(), weight.float(), bias.float(), groups, rectify)
+
+
+class _Normalise(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor, groups: int, rectify: bool
+    ) -> Tensor:
+        out, factors = _forward(maps, weight, bias, groups, rectify)
+        ctx.options = groups, rectify
+        ctx.save_for_backward(maps, weight, factors)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:  # type: ignore[override]
+        maps, weight, factors = ctx.saved_tensors
+        maps_grad, more = _backward(maps, weight, *ctx.options, grad, factors)
+        return maps_grad, *more[:, -2:].sum(0).unbind(), None, None
 
 
 def _launch(
@@ -124,33 +143,15 @@ def _empty(maps: Tensor, *unused: object) -> tuple[Tensor, Tensor]:
     return maps.new_empty(maps.shape), maps.new_empty(shape, dtype=torch.float32)
 
 
-@torch.library.custom_op("sage::group_norm", mutates_args=())
+@opaque("group_norm", _empty)
 def _forward(
     maps: Tensor, weight: Tensor, bias: Tensor, groups: int, rectify: bool
 ) -> tuple[Tensor, Tensor]:
     return _launch(maps, weight, bias, groups, rectify)
 
 
-@torch.library.custom_op("sage::group_norm_backward", mutates_args=())
+@opaque("group_norm_backward", _empty)
 def _backward(
     maps: Tensor, weight: Tensor, groups: int, rectify: bool, grad: Tensor, factors: Tensor
 ) -> tuple[Tensor, Tensor]:
     return _launch(maps, weight, weight, groups, rectify, grad, factors)
-
-
-def _remember(ctx: Any, inputs: tuple, output: tuple) -> None:
-    maps, weight, _, *ctx.options = inputs
-    ctx.save_for_backward(maps, weight, output[1])
-    ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
-
-
-def _differentiate(ctx: Any, grad: Tensor, unused: None) -> tuple:
-    maps, weight, factors = ctx.saved_tensors
-    maps_grad, more = _backward(maps, weight, *ctx.options, grad, factors)
-    return maps_grad, *more[:, _WEIGHT_GRAD.value :].sum(0), None, None
-
-
-_forward.register_fake(_empty)
-_backward.register_fake(_empty)
-_forward.register_autograd(_differentiate, setup_context=_remember)

@@ -1,6 +1,7 @@
 """PDFNet's three modules. Maps are [B, H, W, C]."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sage.models.layers import Block, Conv, conv_unit, resized_like, unfold
@@ -48,14 +49,13 @@ class DynamicUpsampling(nn.Module):
         old = ((maps.shape[1], maps.shape[2]),)
         new = ((maps.shape[1] * self.factor, maps.shape[2] * self.factor),)
         offsets = unfold(self.offsets(maps), self.factor).float().flatten(1, 2)
-        cell = cell_sizes(old, maps.device)
-        places = cell_centres(new, maps.device)[:, None] + 0.25 * cell * offsets.unflatten(
-            -1, (-1, 2)
-        )
-        places = torch.minimum(torch.maximum(places, cell / 2), 1 - cell / 2)[:, :, :, None, None]
+        cell, centres = cell_sizes(old, maps.device), cell_centres(new, maps.device)
+        least, most = ((edge - centres[:, None]) / cell for edge in (cell / 2, 1 - cell / 2))
+        offsets = torch.minimum(torch.maximum(0.25 * offsets.unflatten(-1, (-1, 2)), least), most)
         # This is deformable attention with one point, so it runs on that operator's fast forms.
         value = maps.flatten(1, 2).unflatten(-1, (self.GROUPS, -1))
-        sampled = deformable_attention(value, old, places, torch.ones_like(places[..., 0]))
+        plan = F.pad(offsets.flatten(2), (0, self.GROUPS))
+        sampled = deformable_attention(value, old, centres, plan)
         return sampled.unflatten(1, new[0])
 
 

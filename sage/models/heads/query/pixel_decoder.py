@@ -11,10 +11,10 @@ from sage.models.layers import (
     DeformableAttention,
     GroupNorm,
     LayerNorm,
-    mlp,
     resized_like,
 )
 from sage.ops.grids import Shapes, cell_centres, to_maps, to_tokens
+from sage.ops.rectified import rectified_linear
 
 
 class PixelDecoder(nn.Module):
@@ -40,6 +40,8 @@ class PixelDecoder(nn.Module):
 
 
 class LevelInputs(Block):
+    worth_compiling = False
+
     def __init__(self, widths: tuple[int, ...], width: int, levels: int) -> None:
         super().__init__()
         self.sources = (1, 2, 3) if levels == 3 else (0, 1, 2, 3, 3)
@@ -57,17 +59,21 @@ class EncoderLayer(Block):
         width = settings.width
         self.attention = DeformableAttention(width, settings.heads, settings.levels)
         self.attention_norm = LayerNorm(width)
-        self.ffn = mlp(width, settings.encoder_ffn, width)
+        self.widen = nn.Linear(width, settings.encoder_ffn)
+        self.narrow = nn.Linear(settings.encoder_ffn, width)
         self.ffn_norm = LayerNorm(width)
 
     def forward(self, tokens: Tensor, places: Tensor, shapes: Shapes) -> Tensor:
         centres = cell_centres(shapes, tokens.device)
         read = self.attention(tokens + places, centres, tokens, shapes)
         tokens = self.attention_norm(tokens + read)
-        return self.ffn_norm(tokens + self.ffn(tokens))
+        hidden = rectified_linear(tokens, self.widen.weight, self.widen.bias)
+        return self.ffn_norm(tokens + self.narrow(hidden))
 
 
 class MaskFeatures(Block):
+    worth_compiling = False
+
     def __init__(self, fine_width: int, width: int) -> None:
         super().__init__()
         self.lateral = nn.Sequential(nn.Linear(fine_width, width, bias=False), GroupNorm(width))

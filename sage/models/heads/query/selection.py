@@ -7,7 +7,7 @@ from sage.models.heads.query.decoder import Queries, Readout
 from sage.models.heads.query.geometry import move
 from sage.models.heads.query.positions import anchors
 from sage.models.heads.query.settings import QuerySettings
-from sage.models.layers import LayerNorm
+from sage.models.layers import Block, LayerNorm
 from sage.ops import resize
 from sage.ops.boxes import mask_boxes
 from sage.ops.grids import Shapes, picture_cells, take
@@ -26,7 +26,7 @@ class LearnedQueries(nn.Module):
         return None, Queries(content, boxes, torch.ones_like(boxes[..., 0], dtype=torch.bool))
 
 
-class Selection(nn.Module):
+class Selection(Block):
     def __init__(self, settings: QuerySettings) -> None:
         super().__init__()
         self.count = settings.queries
@@ -73,6 +73,6 @@ class Selection(nn.Module):
 
 def _around_masks(embeddings: Tensor, pixels: Tensor, extents: Tensor, fallback: Tensor) -> Tensor:
     shape = pixels.shape[1], pixels.shape[2]
-    pixels = pixels * picture_cells(extents, shape)[..., None]
-    boxes, found = mask_boxes((embeddings @ pixels.flatten(1, 2).mT).unflatten(-1, shape))
+    logits = (embeddings @ pixels.flatten(1, 2).mT).unflatten(-1, shape)
+    boxes, found = mask_boxes((logits > 0) & picture_cells(extents, shape)[:, None])
     return torch.where(found[..., None], boxes, fallback)

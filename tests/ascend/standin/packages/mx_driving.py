@@ -25,4 +25,4 @@ def _attend(value, shapes, starts, locations, weights):
     cells = shapes.prod(1)
     assert cells.sum() == keys and starts.tolist() == (cells.cumsum(0) - cells).tolist()
     sides = tuple(map(tuple, shapes.tolist()))
-    return plain.attend(value, sides, locations.type_as(value), weights.type_as(value))
+    return plain.sample(value, sides, locations.type_as(value), weights.type_as(value))

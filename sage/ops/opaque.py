@@ -1,0 +1,22 @@
+"""Functions that `torch.compile` calls without looking inside, such as those that run Triton."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def opaque(name: str, empty: Callable) -> Callable[[Callable], Any]:
+    """Register a function as an operator. `empty` takes its arguments and makes its results' likes.
+
+    Its gradient is left to an `autograd.Function`, which costs the host less at each call than
+    that of `torch.library.custom_op`.
+    """
+
+    def register(function: Callable) -> Any:
+        torch.library.define(f"sage::{name}", torch.library.infer_schema(function, mutates_args=()))
+        torch.library.impl(f"sage::{name}", "default", torch.compiler.disable(function))
+        torch.library.register_fake(f"sage::{name}", empty)
+        return getattr(torch.ops.sage, name).default
+
+    return register
