@@ -126,6 +126,9 @@ class Device(ABC):
         # Reserved, not allocated: a replayed graph works in memory that counts as free.
         return self.module.max_memory_reserved() / 2**30
 
+    def peak_memories(self) -> dict[str, float]:
+        return {"peak_memory_gib": self.peak_memory_gib()}
+
     @contextmanager
     def profiling(self, trace: Path) -> Iterator[None]:
         """Write what the host and the device do inside the block, as a Chrome trace."""

@@ -46,6 +46,10 @@ class Cuda(Device):
 
         return on_side_stream()
 
+    def peak_memories(self) -> dict[str, float]:
+        tensors = torch.cuda.max_memory_allocated() / 2**30  # without the allocator's slack
+        return super().peak_memories() | {"peak_tensors_gib": tensors}
+
     def recorder(self) -> Recorder:
         return CudaRecorder()
 

@@ -58,7 +58,7 @@ def bench(recipe: Recipe, repeats: int, trace: Path | None = None) -> dict[str, 
         "size": recipe.image.size,
         "step_ms": step_ms,
         "images_per_s": 1000 * recipe.train.batch / step_ms,
-        "peak_memory_gib": device.peak_memory_gib(),
+        **device.peak_memories(),
     }
     if trace is not None:
         with device.profiling(trace):

@@ -68,7 +68,26 @@ def standardised(x: Tensor) -> Tensor:
     """`LayerNorm` for what only linear layers read. They can learn its gain and shift themselves,
     whose gradients would take most of its time."""
     with torch.autocast(x.device.type, enabled=False):
+        if x.requires_grad and torch.compiler.is_compiling():
+            return _Standardise.apply(x)
         return F.layer_norm(x, x.shape[-1:])
+
+
+class _Standardise(torch.autograd.Function):
+    """Keeps its output, as the next layer does anyway, and not its input. Uncompiled, it is slow."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        out, _, rstd = torch.native_layer_norm(x, x.shape[-1:], None, None, 1e-5)
+        ctx.save_for_backward(out, rstd)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+        out, rstd = ctx.saved_tensors
+        centred = grad - grad.float().mean(-1, keepdim=True)
+        along = (grad.float() * out).mean(-1, keepdim=True)
+        return ((centred - along * out) * rstd).to(grad.dtype)
 
 
 class GroupNorm(nn.GroupNorm):

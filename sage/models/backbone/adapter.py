@@ -122,7 +122,7 @@ class SageBackbone(Backbone):
             return tokens.new_full((*patches.shape[:3], 1), 0.5)
         extents = tokens.new_ones(1, 2) if extents is None else extents
         picture = picture_cells(extents, (patches.shape[1], patches.shape[2]))
-        return cls_saliency(self.vit.norm(tokens[:, 0]), patches, picture)
+        return cls_saliency(self.vit.norm(tokens.detach()[:, 0]), patches, picture)
 
     def _guides(
         self, images: Tensor, last: Tensor, saliency: Tensor, grid: tuple[int, int]
