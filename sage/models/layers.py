@@ -74,7 +74,7 @@ def standardised(x: Tensor) -> Tensor:
 
 
 class _Standardise(torch.autograd.Function):
-    """Keeps its output, as the next layer does anyway, and not its input. Uncompiled, it is slow."""
+    """Keeps its output, as the next layer does anyway, and not its input. Slow uncompiled."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:

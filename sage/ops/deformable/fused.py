@@ -20,20 +20,21 @@ _HEADROOM = 16
 gradient is summed in that, scaled so that the largest term is this: 4,000 such fit in a sum."""
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["keys", "queries", "reference_stride"])  # one build for all sizes
 def _kernel(  # type: ignore[no-untyped-def]
     value, levels, reference, plan, out, grad, unit, value_grad, plan_grad,
     keys, queries, reference_stride,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, LEVELS: tl.constexpr, POINTS: tl.constexpr,
-    COORDINATES: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_D: tl.constexpr, BACKWARD: tl.constexpr,
+    COORDINATES: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_S: tl.constexpr,
+    BACKWARD: tl.constexpr,
 ):  # fmt: skip
     """Both passes visit the same corners. `value_grad` is summed in multiples of `unit`."""
-    query = tl.program_id(0) * BLOCK_Q + tl.arange(0, BLOCK_Q)[:, None]
+    query = tl.program_id(0) * BLOCK_Q + tl.arange(0, BLOCK_Q)
     head, image = tl.program_id(1), tl.program_id(2).to(tl.int64)
     channel = tl.arange(0, BLOCK_D)[None, :]
     live = query < queries
-    tile = live & (channel < WIDTH)
-    own = ((image * queries + query) * HEADS + head) * WIDTH + channel
+    tile = live[:, None] & (channel < WIDTH)
+    own = ((image * queries + query[:, None]) * HEADS + head) * WIDTH + channel
     origin = (image * keys * HEADS + head) * WIDTH
     samples: tl.constexpr = LEVELS * POINTS
     offsets = ((image * queries + query) * 3 * HEADS + 2 * head) * samples
@@ -51,16 +52,16 @@ def _kernel(  # type: ignore[no-untyped-def]
         angle = tl.load(box + 4, live) * 3.141592653589793
         cos, sin = tl.cos(angle), tl.sin(angle)
 
-    largest, mass = tl.full((BLOCK_Q, 1), -3e38, tl.float32), tl.zeros((BLOCK_Q, 1), tl.float32)
-    for sample in tl.static_range(samples):
-        largest = tl.maximum(largest, tl.load(plan + logits + sample, live).to(tl.float32))
-    for sample in tl.static_range(samples):
-        mass += tl.exp(tl.load(plan + logits + sample, live).to(tl.float32) - largest)
+    sample = tl.arange(0, BLOCK_S)[None, :]
+    planned = live[:, None] & (sample < samples)
+    table = tl.load(plan + logits[:, None] + sample, planned, other=-float("inf")).to(tl.float32)
+    largest = tl.max(table, 1)
+    log_mass = largest + tl.log(tl.sum(tl.exp(table - largest[:, None]), 1))
 
     total = tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
     if BACKWARD:
         total = tl.load(grad + own, tile, other=0.0).to(tl.float32)
-        mean_dot = tl.sum(total * tl.load(out + own, tile, other=0.0), 1, keep_dims=True)
+        mean_dot = tl.sum(total * tl.load(out + own, tile, other=0.0), 1)
         scaled = total / tl.load(unit).to(tl.float32)
 
     for level in range(LEVELS):
@@ -72,22 +73,23 @@ def _kernel(  # type: ignore[no-untyped-def]
             index = level * POINTS + point
             across = tl.load(plan + offsets + 2 * index, live).to(tl.float32) * step_x
             down = tl.load(plan + offsets + 2 * index + 1, live).to(tl.float32) * step_y
-            weight = tl.exp(tl.load(plan + logits + index, live).to(tl.float32) - largest) / mass
+            weight = tl.exp(tl.load(plan + logits + index, live).to(tl.float32) - log_mass)
             x = (centre_x + across * cos - down * sin) * width - 0.5
             y = (centre_y + across * sin + down * cos) * height - 0.5
             d_weight, d_x, d_y = tl.zeros_like(x), tl.zeros_like(x), tl.zeros_like(x)
             for corner in tl.static_range(4):
                 column, line = tl.floor(x) + corner % 2, tl.floor(y) + corner // 2
                 share_x, share_y = 1 - tl.abs(x - column), 1 - tl.abs(y - line)
-                wanted = tile & (column >= 0) & (column < width) & (line >= 0) & (line < height)
+                inside = (column >= 0) & (column < width) & (line >= 0) & (line < height)
                 key = start + line.to(tl.int32) * width + column.to(tl.int32)
-                where = origin + key * (HEADS * WIDTH) + channel
+                where = origin + (key * (HEADS * WIDTH))[:, None] + channel
+                wanted = tile & inside[:, None]
                 found = tl.load(value + where, wanted, other=0.0).to(tl.float32)
-                share = weight * share_x * share_y
+                share = (weight * share_x * share_y)[:, None]
                 if BACKWARD:
                     term = (scaled * share).to(value_grad.dtype.element_ty)
                     tl.atomic_add(value_grad + where, term, wanted, sem="relaxed")
-                    dot = tl.sum(total * found, 1, keep_dims=True)
+                    dot = tl.sum(total * found, 1)
                     d_weight += dot * share_x * share_y
                     d_x += dot * share_y * (2 * (corner % 2) - 1)
                     d_y += dot * share_x * (2 * (corner // 2) - 1)
@@ -134,6 +136,7 @@ def kernel_constants(heads: int, width: int, levels: int, points: int) -> dict[s
         "POINTS": points,
         "BLOCK_Q": max(256 // block, 1),  # eight numbers a thread, in one warp
         "BLOCK_D": block,
+        "BLOCK_S": triton.next_power_of_2(levels * points),
     }
 
 

@@ -22,7 +22,7 @@ _SLOPE, _OFFSET, _WEIGHT_GRAD, _BIAS_GRAD = map(tl.constexpr, range(4))
 _STRIPS, _ROWS, _CHANNELS = map(tl.constexpr, (256, 32, 64))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["cells"])
 def _visit(  # type: ignore[no-untyped-def]
     maps, grad, factors, more, out, cells, width,
     SUM: tl.constexpr, BACKWARD: tl.constexpr, RECTIFY: tl.constexpr,
@@ -62,7 +62,7 @@ def _visit(  # type: ignore[no-untyped-def]
         tl.store(sums + width, tl.sum(second, 0, keep_dims=True), present)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["cells", "width", "strips", "members"])
 def _join(  # type: ignore[no-untyped-def]
     sums, weight, bias, factors, more, cells, width, strips, members,
     BLOCK: tl.constexpr, BACKWARD: tl.constexpr,

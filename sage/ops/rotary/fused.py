@@ -11,7 +11,7 @@ from torch import Tensor
 from sage.ops.opaque import opaque
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["table_rows"])
 def _kernel(  # type: ignore[no-untyped-def]
     joined, query, key, value, table, table_rows,
     WIDTH: tl.constexpr, HEAD: tl.constexpr, BLOCK: tl.constexpr, BACKWARD: tl.constexpr,
