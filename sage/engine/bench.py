@@ -21,6 +21,7 @@ from sage.engine.recipe import Recipe
 from sage.engine.runner import make_stream
 from sage.inference.network import RECORD_AFTER, Network
 from sage.models.model import Model
+from sage.ops import rectified
 from sage.tasks import get_task
 
 CLASSES = 80
@@ -97,7 +98,7 @@ def matmul_rate(device: Device) -> float:
 def _work(model: Model, batches: list[Batch], device: Device) -> float:
     """Counted on two images, which BatchNorm needs, since every image costs the same."""
     model, pair = model.to(device.torch), batches[0].map(lambda tensor: tensor[:2])
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter, rectified.forms.kept_plain():
         with device.autocast():
             loss = torch.stack([*model(pair.to(device.torch), "loss").values()]).sum()
         torch.autograd.grad(

@@ -1,11 +1,11 @@
 """Runs a model over images: in batches, in tiles where they are large, and in constant memory."""
 
 import logging
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, groupby, islice
+from itertools import accumulate, groupby, islice, takewhile
 from typing import Any
 
 from sage.data.batch import Example, collate
@@ -34,8 +34,11 @@ class _Loaded:
     examples: list[Example] = field(default_factory=list)  # one a view
     tiles: list[Tile] = field(default_factory=list)  # in their place, for a large image
     error: SageError | None = None
-    looks: dict[int, Look] = field(default_factory=dict)  # by view, until it is decoded
-    prediction: Any = None
+    looks: dict[int, Look] = field(default_factory=dict)  # by view, as each is queued
+    beside: AbstractContextManager = field(default_factory=nullcontext)  # for decoding them
+
+    def is_queued(self) -> bool:
+        return len(self.looks) == len(self.examples)
 
 
 class Predictor:
@@ -67,7 +70,7 @@ class Predictor:
         runs = islice(_runs(samples, length), share.start, None, share.step)
         mine = (sample for run in runs for sample in run)
         with closing(ahead(lambda s: self._load(s, side), mine, self.workers, length)) as loaded:
-            for item in self._decoded(_by_views(loaded, length), threshold):
+            for item in self._queued(_by_views(loaded, length)):
                 with handing_over(on_error):
                     yield item.sample, self._finish(item, threshold)
 
@@ -107,65 +110,48 @@ class Predictor:
                 "It is shrunk to fit. If it shows more ground at the same scale, use --tile."
             )
 
-    def _decoded(self, runs: Iterable[list[_Loaded]], threshold: float) -> Iterator[_Loaded]:
-        """The items in order. Each batch is decoded while the device works on the next."""
+    def _queued(self, runs: Iterable[list[_Loaded]]) -> Iterator[_Loaded]:
+        """The items in order, a batch late, so that the device has work while they are decoded."""
         waiting: deque[_Loaded] = deque()
-        seen: list[_Loaded] = []
-        beside: AbstractContextManager = nullcontext()
         for run in runs:
             waiting.extend(run)
             for views in self._batches(run) or [[]]:  # a run without any must move the queue too
-                earlier = seen, beside
-                seen, beside = self._look(views) if views else [], self.device.beside()
-                self._decode(*earlier, threshold)
-                while waiting and not waiting[0].examples:
+                ready = sum(1 for _ in takewhile(_Loaded.is_queued, waiting))
+                if views:
+                    self._look(views)
+                for _ in range(ready):
                     yield waiting.popleft()
-        self._decode(seen, beside, threshold)
         yield from waiting
 
     def _batches(self, run: Sequence[_Loaded]) -> list[list[tuple[_Loaded, int]]]:
-        """Views that share a canvas, each as its item and its number there."""
-        by_canvas = defaultdict(list)
+        """Views that share a canvas, each as its item and its number there, earliest first."""
+        batches: list[list[tuple[_Loaded, int]]] = []
+        newest: dict[tuple[int, int], list] = {}
         for item in run:
             for number, example in enumerate(item.examples):
-                by_canvas[example.view.canvas].append((item, number))
-        return [part for group in by_canvas.values() for part in _runs(group, self.batch)]
+                canvas = example.view.canvas
+                if canvas not in newest or len(newest[canvas]) == self.batch:
+                    newest[canvas] = []
+                    batches.append(newest[canvas])
+                newest[canvas].append((item, number))
+        return batches
 
-    def _look(self, views: Sequence[tuple[_Loaded, int]]) -> list[_Loaded]:
-        """Queue a batch. Returns the items that it completes."""
+    def _look(self, views: Sequence[tuple[_Loaded, int]]) -> None:
         batch = collate([item.examples[number] for item, number in views])
         outputs = self.network(batch.pin_memory() if self.device.asynchronous else batch)
-        complete = []
         for (item, number), *rows in zip(views, *outputs.values(), strict=True):
-            item.looks[number] = Look(
-                item.examples[number].view, dict(zip(outputs, rows, strict=True))
-            )
-            if len(item.looks) == len(item.examples):
-                complete.append(item)
-        return complete
-
-    def _decode(
-        self, items: Sequence[_Loaded], beside: AbstractContextManager, threshold: float
-    ) -> None:
-        with beside:
-            for item in items:
-                looks = [item.looks[number] for number in range(len(item.examples))]
-                try:
-                    item.prediction = self.task.decode(
-                        looks, item.sample, self.model.spec.classes, threshold
-                    )
-                except SageError as error:
-                    item.error = error
-                item.examples, item.looks = [], {}
+            own = dict(zip(outputs, rows, strict=True))
+            item.looks[number] = Look(item.examples[number].view, own)
+            item.beside = self.device.beside()
 
     def _finish(self, item: _Loaded, threshold: float) -> Any:
         sample, classes = item.sample, self.model.spec.classes
         if item.error is not None:
             raise item.error
-        if item.prediction is not None:
-            return item.prediction
-        if not item.tiles:  # nothing to look at, such as a photo in which a detector found nobody
-            return self.task.decode([], sample, classes, threshold)
+        if not item.tiles:
+            looks = [item.looks.pop(number) for number in range(len(item.examples))]
+            with item.beside:
+                return self.task.decode(looks, sample, classes, threshold)
         image = read_image(sample)
         side = max(*item.tiles[0].size, 32)  # so that none is cut up again
         parts = (Sample(sample.path, sample.id, pixels=image[tile.area]) for tile in item.tiles)

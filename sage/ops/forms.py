@@ -43,7 +43,8 @@ class Forms:
     def checked(self, device: torch.device) -> Form:
         """The device's faster form. Raises unless its values and gradients are the plain one's."""
         form = resolve_name(self.faster[device.type])
-        results = (self.results(each, device) for each in (form, self.plain))
+        with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
+            results = [self.results(each, device) for each in (form, self.plain)]
         torch.testing.assert_close(*results, rtol=3e-3, atol=3e-3)  # products may be in TF32
         return form
 

@@ -14,8 +14,12 @@ def opaque(name: str, empty: Callable) -> Callable[[Callable], Any]:
     """
 
     def register(function: Callable) -> Any:
+        def run(*arguments: Any) -> Any:
+            with torch.cuda.device_of(arguments[0]):  # Triton launches on the current device
+                return function(*arguments)
+
         torch.library.define(f"sage::{name}", torch.library.infer_schema(function, mutates_args=()))
-        torch.library.impl(f"sage::{name}", "default", torch.compiler.disable(function))
+        torch.library.impl(f"sage::{name}", "default", torch.compiler.disable(run))
         torch.library.register_fake(f"sage::{name}", empty)
         return getattr(torch.ops.sage, name).default
 

@@ -93,3 +93,10 @@ def test_a_fused_form_that_is_wrong_is_not_used(monkeypatch, caplog):
     deformable.forms.choose(torch.device("cpu"))
     assert deformable.forms.chosen == {"cpu": plain.attend}
     assert "runs unfused" in caplog.text
+
+
+def test_the_check_holds_in_whatever_mode_the_first_call_comes(monkeypatch):
+    monkeypatch.setattr(deformable.forms, "chosen", {})
+    with torch.inference_mode(), torch.autocast("cpu"):
+        deformable.forms.choose(torch.device("cpu"))
+    assert deformable.forms.chosen == {"cpu": bags.attend}
