@@ -19,10 +19,17 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a slow fixture go to one process: those of a file, and those of `fitted`."""
+    """Tests that share a slow fixture go to one process: those of a file, and those of `fitted`.
+
+    The slowest go first, so that no process is left alone with them at the end.
+    """
+
+    def group(item):
+        return "fitted" if "fitted" in item.fixturenames else item.path.stem
+
+    items.sort(key=lambda item: (group(item) != "fitted", item.path.parent.name != "engine"))
     for item in items:
-        shared = "fitted" in item.fixturenames
-        item.add_marker(pytest.mark.xdist_group("fitted" if shared else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 @pytest.fixture(autouse=True)

@@ -179,11 +179,12 @@ with joined("cpu") as (device, group):
 """
 
 
-def test_evaluation_is_the_same_on_any_number_of_ranks(model_file, shapes, tmp_path):
+def test_evaluation_is_the_same_on_any_number_of_ranks(sage, shapes, tmp_path):
+    sage("train", *training(shapes, tmp_path / "run", "runtime.evaluations=1", steps=40))
     (tmp_path / "score.py").write_text(SCORE)
     scores = []
     for count in (1, 2, 3):
-        words = ["score", model_file, shapes, tmp_path / "scores.json"]
+        words = ["score", tmp_path / "run/last.safetensors", shapes, tmp_path / "scores.json"]
         with Job(
             tmp_path / "log",
             launch(count, *words) if count > 1 else [sys.executable, "-m", *words],
@@ -191,7 +192,7 @@ def test_evaluation_is_the_same_on_any_number_of_ranks(model_file, shapes, tmp_p
         ) as job:
             job.finish()
         scores.append(json.loads((tmp_path / "scores.json").read_text()))
-    assert scores[0] == scores[1] == scores[2] and scores[0][2]["box_ar100"] > 0
+    assert scores[0] == scores[1] == scores[2] and scores[0][2]["box_ar100"] > 0.02
 
 
 def test_the_shards_of_64_ranks_are_disjoint_and_complete():

@@ -12,7 +12,7 @@ forms = Forms(
     "Deformable attention",
     plain.attend,
     {kind: f"{__name__}.{module}:attend" for kind, module in _MODULES.items()},
-    (Size([2, 42, 4, 32]), ((6, 5), (3, 4)), Size([2, 35, 4]), Size([2, 35, 96])),
+    (Size([2, 42, 2, 32]), ((6, 5), (3, 4)), Size([2, 11, 4]), Size([2, 11, 48])),
     chosen={"cpu": bags.attend},
 )
 
