@@ -62,7 +62,7 @@ def _attempt(subject: str, check: Callable[[], str]) -> tuple[str, str, bool]:
 
 def _fast_form(forms: Forms, device: Device) -> str:
     try:
-        forms.checked(device.torch)
+        forms.checked(device.torch, device.dtype)
     except ModuleNotFoundError as error:
         return f"plain, which is slower: {error.name} is not installed"
     return "the fast form agrees with the plain one"

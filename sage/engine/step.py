@@ -35,7 +35,7 @@ class Step(ABC):
     def __init__(
         self, model: Model, recipe: Recipe, device: Device, group: Group, steps: int
     ) -> None:
-        choose_forms(device.torch)
+        choose_forms(device.torch, device.dtype)
         self.model = model.to(device.torch).train()
         self.recipe, self.device, self.group, self.steps = recipe, device, group, steps
         group.copy_from_main(model.state_dict().values())

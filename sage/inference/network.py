@@ -26,7 +26,7 @@ MOST_PIXELS_RECORDED = 2**21
 
 class Network:
     def __init__(self, model: Model, device: Device) -> None:
-        choose_forms(device.torch)
+        choose_forms(device.torch, device.dtype)
         model = model.to(device.torch).eval()
         self.model = twin(model, {p: p.detach().to(device.dtype) for p in castable(model)})
         self.device = device

@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 Form = Callable[..., Any]
 
+_TOLERANCES = {torch.float32: 2e-3, torch.bfloat16: 2e-2}  # float32 products may be in TF32
+
 
 @dataclass
 class Forms:
@@ -30,22 +32,27 @@ class Forms:
     def on(self, device: torch.device) -> Form:
         return self.chosen.get(device.type, self.plain)
 
-    def choose(self, device: torch.device) -> None:
+    def choose(self, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
         """Use the device's faster form from now on, if it loads and agrees with the plain one."""
         if device.type in self.chosen or device.type not in self.faster:
             return
         try:
-            self.chosen[device.type] = self.checked(device)
+            self.chosen[device.type] = self.checked(device, dtype)
         except Exception as error:
             logger.warning(f"{self.name} runs unfused, which is slower: {first_line(error)}")
             self.chosen[device.type] = self.plain
 
-    def checked(self, device: torch.device) -> Form:
+    def checked(self, device: torch.device, dtype: torch.dtype) -> Form:
         """The device's faster form. Raises unless its values and gradients are the plain one's."""
         form = resolve_name(self.faster[device.type])
         with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
-            results = [self.results(each, device) for each in (form, self.plain)]
-        torch.testing.assert_close(*results, rtol=3e-3, atol=3e-3)  # products may be in TF32
+            found = self.results(form, device, dtype)
+            expected = self.results(self.plain, device, dtype, widened=True)
+        for ours, exact in zip(found, expected, strict=True):
+            if not (error := (ours - exact).norm()) <= _TOLERANCES[dtype] * exact.norm():
+                raise ArithmeticError(
+                    f"it differs from the plain form by {error / exact.norm():.1%}"
+                )
         return form
 
     @contextmanager
@@ -57,12 +64,19 @@ class Forms:
         finally:
             self.chosen = chosen
 
-    def results(self, form: Form, device: torch.device) -> list[Tensor]:
-        """Its values and gradients on the example."""
+    def results(
+        self,
+        form: Form,
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
+        widened: bool = False,
+    ) -> list[Tensor]:
+        """Its values and gradients on the example in `dtype`; `widened` computes in float32."""
         generator = torch.Generator().manual_seed(0)
 
         def draw(shape: torch.Size) -> Tensor:
-            return (torch.rand(shape, generator=generator) * 1.4 - 0.2).to(device).requires_grad_()
+            values = (torch.rand(shape, generator=generator) * 1.4 - 0.2).to(dtype)
+            return (values.float() if widened else values).to(device).requires_grad_()
 
         arguments = [draw(a) if isinstance(a, torch.Size) else a for a in self.example]
         with torch.enable_grad():
@@ -70,4 +84,4 @@ class Forms:
             out = torch.stack(out) if isinstance(out, tuple) else out
         inputs = [argument for argument in arguments if isinstance(argument, Tensor)]
         grads = torch.autograd.grad(out, inputs, draw(out.shape), materialize_grads=True)
-        return [tensor.detach().cpu() for tensor in (out, *grads)]
+        return [tensor.detach().cpu().float() for tensor in (out, *grads)]

@@ -16,12 +16,16 @@ pytest.importorskip("triton")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("forms", OPERATORS, ids=lambda forms: forms.name)
-def test_it_agrees_with_the_plain_form(forms, compiled):
-    form = resolve_name(forms.faster["cuda"])
-    if compiled:
-        form = torch.compile(form, backend="aot_eager", fullgraph=True)
+def test_it_passes_the_check_at_start_up(forms):
+    forms = replace(forms, faster={DEVICE.type: forms.faster["cuda"]}, chosen={})
+    forms.choose(DEVICE, torch.bfloat16)
+    assert forms.on(DEVICE) is resolve_name(forms.faster[DEVICE.type])
+
+
+@pytest.mark.parametrize("forms", OPERATORS, ids=lambda forms: forms.name)
+def test_it_compiles_whole(forms):
+    form = torch.compile(resolve_name(forms.faster["cuda"]), backend="aot_eager", fullgraph=True)
     found, expected = (forms.results(each, DEVICE) for each in (form, forms.plain))
     torch.testing.assert_close(found, expected, atol=3e-3, rtol=3e-3)
 

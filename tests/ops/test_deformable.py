@@ -87,10 +87,11 @@ def test_locations_that_are_not_numbers_read_nothing_out_of_bounds():
     assert values_and_gradients(bags.attend, value, reference * math.nan, plan)[1].eq(0).all()
 
 
-def test_a_fused_form_that_is_wrong_is_not_used(monkeypatch, caplog):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_fused_form_that_is_wrong_is_not_used(monkeypatch, caplog, dtype):
     monkeypatch.setattr(deformable.forms, "chosen", {})
-    monkeypatch.setattr(bags, "attend", lambda *args: 2 * plain.attend(*args))
-    deformable.forms.choose(torch.device("cpu"))
+    monkeypatch.setattr(bags, "attend", lambda *args: 1.1 * plain.attend(*args))
+    deformable.forms.choose(torch.device("cpu"), dtype)
     assert deformable.forms.chosen == {"cpu": plain.attend}
     assert "runs unfused" in caplog.text
 

@@ -17,7 +17,7 @@ def locate(shapes: Shapes, heads: int, reference: Tensor, plan: Tensor) -> tuple
     offsets, logits = plan.float().split([2 * samples, samples], -1)
     offsets = offsets.unflatten(-1, (heads, len(shapes), -1, 2))
     weights = logits.unflatten(-1, (heads, -1)).softmax(-1).unflatten(-1, (len(shapes), -1))
-    reference = reference.detach()[..., None, None, None, :]
+    reference = reference.detach().float()[..., None, None, None, :]
     if reference.shape[-1] == 2:
         unit = cell_sizes(shapes, plan.device)[:, None]
     else:
