@@ -27,6 +27,7 @@ from sage.tasks import get_task
 CLASSES = 80
 PROGRESS = 0.55
 """Here the default schedules give annealing strength 1 and a focal-to-VFL blend of 0.5."""
+MATMUL_SIDE = 8192
 _DISTINCT_STEPS = 4
 
 
@@ -90,7 +91,7 @@ def step_work(recipe: Recipe, device: Device) -> float:
 
 def matmul_rate(device: Device) -> float:
     """Floating-point operations a second, in the device's working precision."""
-    side = 8192 if device.asynchronous else 1024
+    side = MATMUL_SIDE if device.asynchronous else MATMUL_SIDE // 8
     a, b = torch.randn(2, side, side, device=device.torch, dtype=device.dtype)
     return 2 * side**3 / (_median_ms(lambda _: a @ b, 9, device) / 1000)
 

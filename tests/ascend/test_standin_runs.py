@@ -146,9 +146,15 @@ def test_the_doctor_finds_all_well(on_npu):
     assert "the fast form agrees" in printed
 
 
+def bench(*options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sage.engine.bench.MATMUL_SIDE", 64)
+        return command("bench", "instance", *options)
+
+
 def test_the_benchmark_runs(on_npu):
     options = ("--model", "tiny", "--size", 64, "--batch", 2, "--repeats", 1)
-    status, printed = on_npu(command, "bench", "instance", *options)
+    status, printed = on_npu(bench, *options)
     assert status == 0 and "Stand-in 910B" in printed, printed
 
 

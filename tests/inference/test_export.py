@@ -15,7 +15,8 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-@pytest.mark.parametrize("name", [name for name in TASKS if not get_task(name).refusal])
+# An export takes a minute, and the manual's example makes and checks that of `instance`.
+@pytest.mark.parametrize("name", [n for n in TASKS if n != "instance" and not get_task(n).refusal])
 def test_an_export_is_standard_and_agrees_with_pytorch_at_any_batch_size(fitted, tmp_path, name):
     runner, path = fitted(name), tmp_path / "model.onnx"
     model, photos = sage.load(runner.files.last), [*map(read_image, runner.dataset.splits["train"])]
