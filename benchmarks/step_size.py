@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from sage.engine.cluster.group import Group
 from sage.engine.recipe import load_recipe
@@ -23,6 +23,15 @@ from sage.models.model import Model
 from sage.ops import deformable
 from sage.ops.deformable import fused
 from sage.tasks import get_task
+
+ATTENTION = {  # some releases of torch leave a CPU's fused attention uncounted
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
+        lambda *shapes, **unused: sdpa_flop_count(*shapes[:3])
+    ),
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+        lambda *shapes, **unused: sdpa_backward_flop_count(*shapes[:4])
+    ),
+}
 
 
 class Operators(TorchDispatchMode):
@@ -52,7 +61,8 @@ def main(name: str, images: int) -> None:
         return tensor
 
     model = Shadow(Model(recipe.spec(dataset.classes)), torch.bfloat16).model
-    fake, flops = FakeTensorMode(allow_non_fake_inputs=True), FlopCounterMode(display=False)
+    fake = FakeTensorMode(allow_non_fake_inputs=True)
+    flops = FlopCounterMode(display=False, custom_mapping=ATTENTION)
     with fake, flops, Operators() as operators:
         with torch.autocast("cpu"), torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
             state, request = model.begin(batch)
