@@ -77,7 +77,7 @@ def test_fast_forms_match_the_plain_one(form, heads, width, coordinates, dtype, 
         attend = pytest.importorskip("sage.ops.deformable.fused").attend
         device = "cuda" if torch.cuda.is_available() else "cpu"
     tensors = inputs(heads, width, 19, coordinates, dtype, device)
-    tolerance = 1e-4 if dtype == torch.float32 else 3e-2
+    tolerance = 1e-4 if dtype == torch.float32 else 2e-2
     found, expected = (values_and_gradients(f, *tensors, scale) for f in (attend, plain.attend))
     torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
 

@@ -127,7 +127,7 @@ class _Attend(torch.autograd.Function):
         return sums.to(value.dtype) * unit, None, None, plan_grad
 
 
-def kernel_constants(heads: int, width: int, levels: int, points: int) -> dict[str, int]:
+def _constants(heads: int, width: int, levels: int, points: int) -> dict[str, int]:
     block = triton.next_power_of_2(width)
     return {
         "HEADS": heads,
@@ -153,7 +153,7 @@ def _launch(
 ) -> None:
     """`rest` is `out` and, going backward, the four tensors after it in the kernel's arguments."""
     (batch, keys, heads, width), queries, levels = value.shape, plan.shape[1], len(sides) // 2
-    constants = kernel_constants(heads, width, levels, plan.shape[2] // (3 * heads * levels))
+    constants = _constants(heads, width, levels, plan.shape[2] // (3 * heads * levels))
     tensors = value, _level_table(tuple(sides), value.device), reference.float(), plan, *rest
     _kernel[triton.cdiv(queries, constants["BLOCK_Q"]), heads, batch](
         *(tensor.contiguous() for tensor in tensors),

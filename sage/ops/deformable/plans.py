@@ -1,14 +1,11 @@
 """From a query's plan to the places and weights of its samples."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
+from sage.ops.forms import Form
 from sage.ops.grids import Shapes, cell_sizes
 from sage.ops.rotated import turn
-
-Form = Callable[[Tensor, Shapes, Tensor, Tensor], Tensor]
 
 
 def locate(shapes: Shapes, heads: int, reference: Tensor, plan: Tensor) -> tuple[Tensor, Tensor]:
